@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tensorcli.engine import floatbits
 from tensorcli.errors import Refusal, TensorError
 from tensorcli.kernel.dtypes import NUMPY_CODES, DType
 
@@ -43,12 +44,10 @@ def convert(bits: Array, source: DType, target: DType, lossy: bool = False) -> A
     if target.little() != source.little():
         values = flat.view(numpy_dtype(source.little()))
         out = np.empty(flat.shape, numpy_dtype(target.little()))
-        tabled = (
-            source.kind == "float" and source.bits <= 16 and (source.name, target.bits) != ("bfloat16", 32)
-        )
+        store = _look_up if _suits_a_table(source, target) else _store
         with np.errstate(all="ignore"):
             for at in range(0, len(flat), _STEP):
-                (_look_up if tabled else _store)(values[at : at + _STEP], out[at : at + _STEP], lossy)
+                store(values[at : at + _STEP], out[at : at + _STEP], lossy)
         flat = out.view(bits_of(out.itemsize))
     return (_swapped(flat, target) if target.big_endian else flat).reshape(bits.shape)
 
@@ -62,19 +61,27 @@ def _swapped(flat: Array, dtype: DType) -> Array:
     return flat.view(f">u{word}").astype(f"<u{word}").view(flat.dtype)
 
 
-def _look_up(values: Array, out: Array, lossy: bool) -> None:
+def _suits_a_table(source: DType, target: DType) -> bool:
     """A small float has so few values that a table of them all beats converting in software."""
+    if source.name == "float32":
+        return target.kind == "float" and target.bits <= 8
+    return source.kind == "float" and source.bits <= 16 and (source.name, target.bits) != ("bfloat16", 32)
+
+
+def _look_up(values: Array, out: Array, lossy: bool) -> None:
     table, marker = _table(values.dtype, out.dtype, lossy)
     out_bits = out.view(table.dtype)
-    table.take(values.view(bits_of(values.itemsize)), out=out_bits, mode="wrap")
+    keys = floatbits.rounded_to_odd(values) if values.itemsize == 4 else values.view(bits_of(values.itemsize))
+    table.take(keys, out=out_bits, mode="wrap")
     if marker is not None and (out_bits == marker).any():
         _store(values, out, lossy)
 
 
 @cache
 def _table(source: np.dtype[Any], target: np.dtype[Any], lossy: bool) -> tuple[Array, Any]:
-    """Every value converted. Those that would be ruined are given a marker instead: all bits set."""
-    values = np.arange(256**source.itemsize, dtype=bits_of(source.itemsize)).view(source)
+    """Every key converted. Those that would be ruined are given a marker instead: all bits set."""
+    keys = np.arange(256 ** min(source.itemsize, 2), dtype=bits_of(source.itemsize))
+    values = (keys << 16 if source.itemsize == 4 else keys).view(source)
     table = np.empty(values.shape, target)
     ruined = _store_and_mend(values, table)
     bits = table.view(bits_of(target.itemsize))
@@ -154,9 +161,11 @@ def _float_range(dtype: np.dtype[Any]) -> tuple[Any, Any, Any, int]:
 
 
 def _floats_to_floats(values: Array, out: Array) -> Array | None:
+    if values.dtype == np.float32 and out.dtype == np.float16 and floatbits.to_float16(values, out):
+        return None
     castable = np.can_cast(values.dtype, out.dtype, "unsafe")
     np.copyto(out, values if castable else _widened(values), casting="unsafe")
-    if out.itemsize > max(values.itemsize, 2):
+    if out.itemsize > max(values.itemsize, 2) or (out.itemsize == 2 and floatbits.all_finite(out)):
         return None
     values = _widened(values)
     low, high, too_large, _ = _float_range(out.dtype)

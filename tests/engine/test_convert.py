@@ -59,6 +59,17 @@ def test_all_16_bit_values_and_a_sample_of_wider_ones(source):
         assert fingerprint(cast(values, target, lossy=True)[good]) == fingerprint(cast(values[good], target))
 
 
+@pytest.mark.parametrize("target", [n for n in TARGETS if "float" in n and dtype_named(n).itemsize <= 2])
+def test_float32_at_and_beside_every_tie(target):
+    high = np.arange(65536, dtype="uint32")[:, None] << 16
+    low = np.uint32(
+        [0, 1, 0xFFFF, *(tie + step for tie in (0x1000, 0x3000, 0x4000, 0x8000) for step in (-1, 0, 1))]
+    )
+    values = (high | low).reshape(-1).view("float32")
+    values = values[np.isfinite(values) & survives(values, target)]
+    assert fingerprint(cast(values, target)) == fingerprint(values.astype(dtype_named(target)))
+
+
 @pytest.mark.parametrize("source", ["float16", "bfloat16", "int16", "uint16"])
 def test_exactly_the_ruined_values_are_marked(source):
     from tensorcli.engine.convert import _store_and_mend
