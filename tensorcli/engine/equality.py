@@ -1,5 +1,6 @@
 """Whether tensors hold the same bytes, and their digests. Unbroken bytes need no numpy for either."""
 
+import zlib
 from threading import Event
 
 from tensorcli.engine import tuning, workers
@@ -17,6 +18,15 @@ def sha256(tensor: Tensor) -> str:
     for chunk in chunks([tensor.cast(tensor.dtype.little())]):
         digest.update(chunk)
     return digest.hexdigest()
+
+
+def sample(tensor: Tensor) -> int | None:
+    """A checksum of a few bytes from its middle, to tell most tensors apart. None if that saves nothing."""
+    storage, layout = tensor.storage, tensor.layout
+    if not isinstance(storage, Extent) or not layout.contiguous or tensor.nbytes < 4 * storage.source.gap:
+        return None
+    middle = storage.start + layout.offset + tensor.nbytes // 2
+    return zlib.crc32(storage.source.read(middle, min(tensor.nbytes // 2, 4096)))
 
 
 def identical(a: Tensor, b: Tensor) -> bool:

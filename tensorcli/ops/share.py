@@ -1,12 +1,13 @@
 """share: ties between tensors, and a report of what is shared or could be."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from tensorcli.bundle import Bundle, Results
 from tensorcli.engine import workers
-from tensorcli.engine.equality import identical
+from tensorcli.engine.equality import identical, sample
 from tensorcli.engine.inputs import reading
 from tensorcli.errors import TensorError, about
 from tensorcli.kernel.share import share_buffer, share_data
@@ -32,23 +33,31 @@ def all_identical(pairs: Sequence[tuple[Tensor, Tensor]]) -> list[bool]:
 
 
 def sharing_storage(bundle: Bundle) -> list[list[str]]:
-    by_storage = defaultdict(list)
-    for name in bundle:
-        by_storage[bundle[name].storage].append(name)
-    return [names for names in by_storage.values() if len(names) > 1]
+    return _alike(bundle, lambda name: bundle[name].storage)
 
 
 def _duplicates(tensors: Mapping[str, Tensor]) -> list[list[str]]:
-    """Only tensors that have a twin in dtype and shape are read."""
-    alike = defaultdict(list)
-    for name, tensor in tensors.items():
-        if tensor.nbytes:
-            alike[tensor.dtype, tensor.shape].append(name)
-    suspects = {name: tensors[name] for names in alike.values() if len(names) > 1 for name in names}
-    equal = defaultdict(list)
-    for name, digest in digests(suspects).items():
-        equal[tensors[name].dtype, tensors[name].shape, digest].append(name)
-    return [names for names in equal.values() if len(names) > 1]
+    """A tensor is read whole only if another has its dtype, its shape and a sample of its bytes."""
+
+    def form(name: str) -> object:
+        return tensors[name].dtype, tensors[name].shape
+
+    groups = _alike([name for name in tensors if tensors[name].nbytes], form)
+    suspects: list[str] = []
+    for names in groups:
+        samples = {name: sample(tensors[name]) for name in names}
+        suspects += names if None in samples.values() else chain.from_iterable(_alike(names, samples.get))
+    found = digests({name: tensors[name] for name in suspects})
+    in_order = (name for names in groups for name in names if name in found)
+    return _alike(in_order, lambda name: (form(name), found[name]))
+
+
+def _alike(names: Iterable[str], key: Callable[[str], object]) -> list[list[str]]:
+    """The groups of two or more that have one key."""
+    groups = defaultdict(list)
+    for name in names:
+        groups[key(name)].append(name)
+    return [group for group in groups.values() if len(group) > 1]
 
 
 def sharing(bundle: Bundle) -> Sharing:

@@ -3,6 +3,8 @@ import os
 import numpy as np
 import pytest
 
+import tensorcli as tc
+from tensorcli.ops import share
 from tests.support import counting, holds, load, metadata_of, save_checkpoint, save_tensors
 
 A = counting(4, 6)
@@ -72,3 +74,19 @@ def test_share_refuses_what_would_be_a_copy(line, cli):
 def test_a_one_tensor_file_cannot_hold_a_tie(cli):
     np.save("a.npy", A)
     cli.refuses("share a.npy --tie b=a --in-place", "one tensor")
+
+
+def test_large_tensors_that_differ_in_a_sample_are_not_read_whole(cli, monkeypatch):
+    same = np.arange(50_000, dtype="float32")
+    but_the_end = np.concatenate([same[:-1], same[:1]])
+    save_tensors("m.safetensors", {"a": same, "b": same + 1, "c": but_the_end, "d": same.copy()})
+    real, hashed = share.digests, []
+    monkeypatch.setattr(share, "digests", lambda tensors: hashed.extend(tensors) or real(tensors))
+    assert cli.json("share m.safetensors")["identical"] == [["a", "d"]]
+    assert hashed == ["a", "c", "d"]
+
+
+def test_a_strided_tensor_is_found_identical_to_an_unbroken_one():
+    array = np.arange(60_000, dtype="float32").reshape(200, 300)
+    np.savez("m.npz", a=array, b=array + 1, c=np.asfortranarray(array))
+    assert share.sharing(tc.open("m.npz")).identical == [["a", "c"]]
