@@ -16,7 +16,7 @@ def _stop(number: int, frame: object) -> None:
 
 
 def main() -> None:
-    gc.set_threshold(1_000_000)  # a header becomes many objects and no cycles: collecting finds nothing
+    gc.set_threshold(5_000_000)  # a header becomes many objects and no cycles: collecting finds nothing
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its idle threads spin, on cores that the engine needs
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:

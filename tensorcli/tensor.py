@@ -80,7 +80,7 @@ class Tensor:
 
     def contiguous(self) -> "Tensor":
         """The same values in C order. Nothing is copied until it is written."""
-        return self if self.layout.contiguous else Computed([self], self.dtype).tensor()
+        return self if self.layout.contiguous else Computed((self,), self.dtype).tensor()
 
     def reshape(self, shape: Sequence[int]) -> "Tensor":
         try:
@@ -96,7 +96,7 @@ class Tensor:
         if "opaque" in (dtype.kind, self.dtype.kind) and dtype != self.dtype.little():
             cause = f"{self.dtype} items are not numbers, so they cannot be cast to {dtype}"
             raise Refusal("numbers", cause, "view --dtype gives their bits a dtype")
-        return Computed([self], dtype, lossy=lossy).tensor()
+        return Computed((self,), dtype, lossy=lossy).tensor()
 
     def numpy(self) -> "NDArray[Any]":
         """A read-only array. For bytes in a local file it is a map of them, and nothing is copied."""
@@ -133,8 +133,13 @@ class Computed(Storage):
         self.lossy = lossy
         self.origin: tuple[str | None, str | None] = (None, None)  # the file and tensor to name in an error
         shape = parts[0].shape
-        self.edges = list(accumulate((part.shape[axis] for part in parts), initial=0)) if shape else [0, 1]
-        self.layout = dense(dtype, (*shape[:axis], self.edges[-1], *shape[axis + 1 :]) if shape else ())
+        self.edges: Sequence[
+            int
+        ] = ()  # where parts meet on that axis, and its two ends, if there are several
+        if len(parts) > 1:
+            self.edges = list(accumulate((part.shape[axis] for part in parts), initial=0))
+            shape = (*shape[:axis], self.edges[-1], *shape[axis + 1 :])
+        self.layout = dense(dtype, shape)
         self.size = self.layout.nbytes
         self.number = next(self._numbers)
 

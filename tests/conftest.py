@@ -56,11 +56,12 @@ def shrink(monkeypatch):
         sizes = {
             "BLOCK": 16,
             "REMOTE_BLOCK": 16,
-            "TILE": 24,
-            "BAND": 128,
-            "WINDOW": 96,
+            "WINDOW": 24,
+            "TILE": 48,
             "JOB": 32,
-            "SHORT_RUN": 2,
+            "SHORT_READ": 2,
+            "SHORT_WRITE": 24,
+            "LONG_WRITE": 32,
             "ROW": 4,
         }
         for name, size in sizes.items():

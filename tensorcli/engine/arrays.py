@@ -2,19 +2,32 @@
 
 from functools import lru_cache
 from math import prod
+from typing import Any
 
 import numpy as np
 
 from tensorcli.engine import convert
 from tensorcli.engine.blocks import windows
-from tensorcli.engine.boxes import Order, c_order, covering, cut, grown, memory_order, whole_box
+from tensorcli.engine.boxes import (
+    CACHE_LINE,
+    Order,
+    c_order,
+    covering,
+    cut,
+    grown,
+    memory_order,
+    padded,
+    whole_box,
+)
 from tensorcli.engine.convert import Array
 from tensorcli.errors import about
 from tensorcli.kernel.layout import Layout, Shape
 from tensorcli.tensor import Computed, Tensor
 
 _FEW = 8  # an inner loop this short costs numpy more to start than to run
+_SHORT_ROW = 256  # bytes; up to this, a row moves faster as one item
 _CACHED = 512 << 10  # a transposed piece and its scratch copy both fit the second-level cache
+_FIRST_LEVEL_ROWS = 512  # walking down more rows than this evicts them before the next column
 
 
 def over(buffer: memoryview, layout: Layout) -> Array:
@@ -79,7 +92,7 @@ def assign(out: Array, source: Array) -> None:
     out, source = out.squeeze(), source.squeeze()
     if out.ndim < 2:
         out[...] = source
-    elif source.strides[-1] == out.strides[-1] == out.itemsize and out.shape[-1] * out.itemsize <= 64:
+    elif source.strides[-1] == out.strides[-1] == out.itemsize and out.shape[-1] * out.itemsize <= _SHORT_ROW:
         row = convert.bits_of(out.shape[-1] * out.itemsize)
         if row.kind == "V" and out.shape[-1] <= 3:
             _assign_in_pieces(out, source)
@@ -97,17 +110,34 @@ def _piece_extents(shape: Shape, order: Order, item: int) -> Shape:
     count, extents = 16, (1,) * len(shape)
     while prod(extents) * item * 2 < _CACHED and extents != shape:
         count *= 2
-        extents = covering([grown(shape, c_order(shape), count), grown(shape, order, count)])
+        longer = covering([grown(shape, c_order(shape), count), grown(shape, order, count)])
+        if longer[-1] > _FIRST_LEVEL_ROWS and prod(extents) * item >= _CACHED // 8:
+            break
+        extents = longer
     return extents
+
+
+@lru_cache(maxsize=64)
+def _crowds_the_cache(stride: int) -> bool:
+    """Whether rows at this stride compete for a few of the first-level cache's 64 sets."""
+    sets = {row * stride // CACHE_LINE % 64 for row in range(128)}
+    return abs(stride) >= 8 * CACHE_LINE and len(sets) < 16
+
+
+def _padded_array(shape: Shape, order: Order, dtype: np.dtype[Any]) -> Array:
+    """With its axes in that order in memory, and the steps of its last axis padded."""
+    strides, step = [0] * len(shape), dtype.itemsize
+    for axis in reversed(order):
+        strides[axis] = padded(step, dtype.itemsize) if axis == len(shape) - 1 else step
+        step = strides[axis] * shape[axis]
+    return np.ndarray(shape, dtype, _unzeroed(step), 0, strides)
 
 
 def _assign_in_pieces(out: Array, source: Array) -> None:
     shape, order = source.shape, memory_order(source.shape, source.strides)
     extents, scratch = _piece_extents(shape, order, out.itemsize), None
-    if shape[-1] > _FEW and abs(source.strides[-1]) >= 512 and source.size > 4096:
-        # Rows that lie far apart compete for a few cache sets and TLB entries; a padded copy's rows do not.
-        padded = [extents[axis] + (axis == order[-1]) * (64 // out.itemsize) for axis in order]
-        scratch = np.empty(padded, out.dtype).transpose(np.argsort(order))
+    if shape[-1] > _FEW and source.size > 4096 and _crowds_the_cache(source.strides[-1]):
+        scratch = _padded_array(extents, order, out.dtype)
     for box in cut(whole_box(shape), extents, order):
         piece, place = source[box], out[box]
         if scratch is not None:

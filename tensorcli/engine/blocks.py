@@ -60,21 +60,27 @@ def block_bytes(tensor: Tensor) -> int:
     parts = [leaf.storage for leaf in leaves(tensor)]
     if any(isinstance(part, Extent) and part.source.remote for part in parts):
         return tuning.REMOTE_BLOCK
-    return max(tuning.BLOCK, min(len(parts) * 4 * tuning.SHORT_RUN, tuning.TILE))
+    return max(tuning.BLOCK, min(len(parts) * 4 * tuning.SHORT_READ, tuning.WINDOW))
+
+
+def _long_reads(tensor: Tensor) -> Shape:
+    """The smallest extents that have no short read."""
+    count = tuning.SHORT_READ // item_bytes(tensor)
+    return covering(grown(tensor.shape, order, count) for order in source_orders(tensor))
 
 
 def tile_extents(tensor: Tensor) -> Shape | None:
-    """Extents whose reads, and whose writes in C order, are all long. None if no tile in memory has both."""
-    shape, item, orders = tensor.shape, item_bytes(tensor), source_orders(tensor)
-    run = block_bytes(tensor)
-    while True:
-        # Short writes cost far more than short reads, so it is the reads that give way.
-        writes = grown(shape, c_order(shape), max(run, 8 * tuning.SHORT_RUN) // item)
-        extents = covering([writes, *(grown(shape, order, run // item) for order in orders)])
-        if prod(extents) <= max(tuning.TILE // item, prod(writes)):
-            return extents
-        if (run := run // 2) < tuning.SHORT_RUN:
-            return None
+    """The smallest tile with long reads and long writes. None if every tile in memory has short ones."""
+    shape, item, reads = tensor.shape, item_bytes(tensor), _long_reads(tensor)
+    order, most = c_order(shape), max(tuning.TILE // item, 1)
+
+    def with_writes_of(nbytes: int) -> int:
+        return prod(covering([reads, grown(shape, order, nbytes // item)]))
+
+    if with_writes_of(tuning.SHORT_WRITE) > most:
+        return None
+    count = max(block_bytes(tensor) // item, with_writes_of(tuning.LONG_WRITE))
+    return grown(shape, order, min(count, most), reads)
 
 
 def ordered_extents(tensor: Tensor, item: int | None = None) -> Shape:
@@ -91,11 +97,10 @@ def reads_in_order(tensor: Tensor) -> bool:
 
 def _c_order_count(tensor: Tensor) -> int | None:
     """The elements in a C-order block that has long reads, if such a block fits in memory."""
-    shape, item = tensor.shape, item_bytes(tensor)
-    reads = covering(grown(shape, order, tuning.SHORT_RUN // item) for order in source_orders(tensor))
+    shape, item, reads = tensor.shape, item_bytes(tensor), _long_reads(tensor)
     first = next((axis for axis, size in enumerate(reads) if size > 1), None)
     count = 1 if first is None else reads[first] * prod(shape[first + 1 :])
-    return count if count <= max(tuning.TILE // item, 1) else None
+    return count if count <= max(tuning.WINDOW // item, 1) else None
 
 
 def in_jobs(boxes: Sequence[T], nbytes: int) -> list[Sequence[T]]:
@@ -116,8 +121,11 @@ def windows(
     storage, layout = tensor.storage, tensor.layout
     assert isinstance(storage, Extent), "stage a tensor before reading it in blocks"
     source, everything = storage.source, whole_box(layout.shape)
-    reads = plan_reads(layout, source.gap)
-    cost = reads.nbytes + 64 * prod(reads.shape)  # each read's offset is a Python integer too
+    # A transpose walks down the last axis. Where its rows are long, reading them apart pads them for free.
+    long_rows = layout.shape and abs(layout.strides[-1]) * layout.dtype.bits // 8 >= tuning.SHORT_READ
+    apart = len(layout.shape) - 1 if long_rows and not source.remote else None
+    reads = plan_reads(layout, source.gap, apart)
+    cost = reads.nbytes + 256 * prod(reads.shape)  # each read has its offset and its buffer as objects
     if cost > max(block_bytes(tensor), layout.nbytes * 5 // 4) and layout.numel > 1:
         count = min(layout.numel * block_bytes(tensor) // cost, layout.numel // 2)
         order = order or memory_order(layout.shape, layout.strides)

@@ -9,6 +9,7 @@ from tensorcli.kernel.layout import Layout, Shape
 
 Box = tuple[slice, ...]
 Order = tuple[int, ...]  # axes, from the slowest in memory to the fastest
+CACHE_LINE = 64
 
 
 def whole_box(shape: Shape) -> Box:
@@ -90,6 +91,13 @@ def row_bytes(layout: Layout) -> int:
     return layout.as_bytes().shape[-1]
 
 
+def padded(length: int, item: int) -> int:
+    """A pitch for rows of that length. At an odd number of cache lines, a column uses every cache set."""
+    if length < 8 * CACHE_LINE or CACHE_LINE % item:
+        return length
+    return (-(-length // CACHE_LINE) | 1) * CACHE_LINE
+
+
 class Reads(NamedTuple):
     """Reads of one length that fetch a layout, and how it lies in the buffer that they fill."""
 
@@ -97,15 +105,19 @@ class Reads(NamedTuple):
     shape: Shape
     steps: Shape
     length: int
+    pitch: int  # in the buffer, from one read to the next
     in_buffer: Layout
 
     @property
     def nbytes(self) -> int:
-        return prod(self.shape) * self.length
+        return prod(self.shape) * self.pitch
 
 
-def plan_reads(layout: Layout, gap: int) -> Reads:
-    """Axes with gaps of at most `gap` are read across; each index of the others is a read of its own."""
+def plan_reads(layout: Layout, gap: int, apart: int | None = None) -> Reads:
+    """Axes with gaps of at most `gap` are read across; each index of the others is a read of its own.
+
+    So is each index of the axis `apart`, which puts them at a padded pitch.
+    """
     item = layout.dtype.bits // 8
     strides = list(layout.strides)
     length, shape, steps = item, list[int](), list[int]()
@@ -113,12 +125,13 @@ def plan_reads(layout: Layout, gap: int) -> Reads:
         size = layout.shape[axis]
         if size == 1:
             continue
-        if not shape and step - length <= gap:
+        if not shape and step - length <= gap and axis != apart:
             length += step * (size - 1)
         else:
-            strides[axis] = prod(shape) * length // item * (1 if strides[axis] > 0 else -1)
+            strides[axis] = prod(shape) * padded(length, item) // item * (1 if strides[axis] > 0 else -1)
             shape.insert(0, size)
             steps.insert(0, step)
     first = -sum((size - 1) * stride for size, stride in zip(layout.shape, strides) if stride < 0) * item
     in_buffer = Layout(layout.dtype, layout.shape, tuple(strides), first)
-    return Reads(layout.span()[0], tuple(shape), tuple(steps), length, in_buffer)
+    pitch = padded(length, item) if shape else length
+    return Reads(layout.span()[0], tuple(shape), tuple(steps), length, pitch, in_buffer)

@@ -5,12 +5,15 @@ range    unbroken bytes of a local file        clone, else copy in the kernel wh
 sweep    strided parts of one storage          read each band once, and serve every part from it
 tile     any other layout                      blocks shaped so that reads and writes are both long
 shuffle  a transpose too large for one tile    two passes of long reads and writes
+small    casts and joins of a few kilobytes    no planning; neighbours are converted in one call
 stream   bytes that come only in order         compressed members, and values packed into bytes
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from itertools import accumulate
+from operator import attrgetter
 
 from tensorcli.engine import ranges, workers
 from tensorcli.engine.inputs import crc_checked
@@ -53,25 +56,35 @@ def copy(moves: Iterable[Move], alongside: Sequence[Job] = ()) -> int:
 
 def moves_of(placed: Iterable[tuple[Tensor, int]], target: Target) -> list[Move]:
     """Take apart what is joined end to end, and join what is end to end in both source and target."""
-    found: list[tuple[Tensor | Extent, int]] = []
+    moves: list[Move] = []
+    run, run_at = None, 0  # a range that the next tensor may lengthen
     for whole, at in placed:
         for tensor in (whole,) if whole.unbroken and whole.nbytes else _end_to_end(whole):
             storage, nbytes = tensor.storage, tensor.nbytes
             if not isinstance(storage, Extent) or not tensor.layout.contiguous:
-                found.append((tensor, at))
+                moves.append(Move(tensor, target, at))
             else:
                 start = storage.start + tensor.layout.offset
-                last, last_at = found[-1] if found else (None, 0)
                 if (
-                    isinstance(last, Extent)
-                    and last.source is storage.source
-                    and (last.start + last.size, last_at + last.size) == (start, at)
+                    run
+                    and run.source is storage.source
+                    and (start - run.start, at - run_at) == (run.size,) * 2
                 ):
-                    last.size += nbytes
+                    run.size += nbytes
                 else:
-                    found.append((Extent(storage.source, start, nbytes), at))
+                    if run:
+                        moves.append(Move(bytes_of(run), target, run_at))
+                    run, run_at = Extent(storage.source, start, nbytes), at
             at += nbytes
-    return [Move(bytes_of(what) if isinstance(what, Extent) else what, target, at) for what, at in found]
+    if run:
+        moves.append(Move(bytes_of(run), target, run_at))
+    return sorted(moves, key=attrgetter("at"))
+
+
+def moves_in_order(tensors: Sequence[Tensor]) -> list[Move]:
+    """For tensors that go end to end, and to no file."""
+    starts = accumulate((tensor.nbytes for tensor in tensors), initial=0)
+    return moves_of(zip(tensors, starts), Target("", ""))
 
 
 def _end_to_end(tensor: Tensor) -> Iterator[Tensor]:
@@ -93,7 +106,7 @@ def simplified(tensor: Tensor) -> Tensor:
             return tensor
         if len(storage.parts) == 1 and not storage.converts:
             return simplified(storage.parts[0])
-        return storage.tensor()
+        return tensor if layout is storage.layout else storage.tensor()
     if layout.contiguous:
         return tensor
     return Tensor(storage, (layout.as_bytes() if layout.dtype.packed else layout).merged())

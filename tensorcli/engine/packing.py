@@ -5,7 +5,7 @@ from math import lcm
 from typing import TYPE_CHECKING
 
 from tensorcli.storage.ranges import Extent
-from tensorcli.storage.sources import Source
+from tensorcli.storage.sources import Source, slots
 from tensorcli.tensor import Computed, Tensor
 
 if TYPE_CHECKING:
@@ -37,11 +37,11 @@ class _Unpacked(Source):
     def read_runs(self, offsets: Sequence[int], length: int, into: memoryview) -> None:
         import numpy as np
 
-        for at, offset in zip(range(0, len(into), length), offsets):
+        for offset, slot in zip(offsets, slots(into, len(offsets), length)):
             lead = offset % 4  # every fourth value starts a byte, at either width
             start, nbytes = (offset - lead) * self.bits // 8, -(-(lead + length) * self.bits // 8)
             data = np.frombuffer(self.packed.source.read(self.packed.start + start, nbytes), np.uint8)
-            into[at : at + length] = _regroup(data, 8, self.bits)[lead : lead + length].data
+            slot[:] = _regroup(data, 8, self.bits)[lead : lead + length].data
 
 
 def passes_through_packed(tensor: Tensor) -> bool:

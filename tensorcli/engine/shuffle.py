@@ -11,7 +11,18 @@ import numpy as np
 
 from tensorcli.engine import arrays, tuning, workers
 from tensorcli.engine.blocks import crop, item_bytes, source_orders
-from tensorcli.engine.boxes import Box, box_shape, boxed, c_order, covering, cut, grown, relative, whole_box
+from tensorcli.engine.boxes import (
+    CACHE_LINE,
+    Box,
+    box_shape,
+    boxed,
+    c_order,
+    covering,
+    cut,
+    grown,
+    relative,
+    whole_box,
+)
 from tensorcli.engine.convert import bits_of
 from tensorcli.engine.targets import Move, Writer
 from tensorcli.kernel.layout import dense
@@ -21,10 +32,13 @@ from tensorcli.storage import system
 def shuffle(move: Move) -> None:
     tensor, shape = move.tensor, move.tensor.shape
     item, orders = item_bytes(tensor), source_orders(tensor)
-    count = tuning.BAND // item
+    count = tuning.TILE // item
     band = grown(shape, c_order(shape), count)
-    pieces = [grown(band, order, min(8 * tuning.SHORT_RUN // item, count)) for order in orders]
+    pieces = [grown(band, order, min(tuning.LONG_WRITE // 2 // item, count)) for order in orders]
     tile = grown(shape, orders[0], count, covering(pieces))
+    # A thin band takes a few bytes from each row of a tile, so several are gathered at once.
+    wide = grown(shape, orders[0], 8 * CACHE_LINE // item)
+    bands = tuple(-(-least // size) * size for least, size in zip(wide, band))
     output, bits = dense(tensor.dtype, shape), bits_of(tensor.dtype.bits // 8)
 
     def place_of(piece: Box) -> int:
@@ -43,8 +57,10 @@ def shuffle(move: Move) -> None:
     def scatter(box: Box) -> None:
         block = arrays.read(crop(tensor, box))
         with Writer(move.target) as writer:
-            for piece in cut(box, band):
-                writer.write([arrays.as_buffer(block[relative(piece, box)])], place_of(piece))
+            for some in cut(box, bands):
+                ordered = arrays.in_c_order(block[relative(some, box)])
+                for piece in cut(some, band):
+                    writer.write([arrays.as_buffer(ordered[relative(piece, some)])], place_of(piece))
 
     def arrange(box: Box) -> None:
         block = np.empty(box_shape(box), bits)

@@ -2,23 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
-from tensorcli.engine.copy import moves_of
+from tensorcli.engine.copy import moves_in_order
 from tensorcli.engine.staging import spilled, staged_moves
-from tensorcli.engine.targets import Target
 from tensorcli.engine.workers import advance
 from tensorcli.storage.ranges import Extent
 from tensorcli.tensor import Tensor
 
-_NOWHERE = Target("", "")
-
 
 def chunks(tensors: Sequence[Tensor]) -> Iterator[memoryview]:
     """Their C-order bytes, end to end. A chunk is good until the next is asked for."""
-    placed, at = [], 0
-    for tensor in tensors:
-        placed.append((tensor, at))
-        at += tensor.nbytes
-    for move in staged_moves(moves_of(placed, _NOWHERE)):
+    for move in staged_moves(moves_in_order(tensors)):
         for chunk in _chunks_of(move.tensor):
             yield chunk
             advance(len(chunk))

@@ -8,7 +8,7 @@ from tensorcli.engine import tuning, workers
 from tensorcli.engine.blocks import crop, in_jobs, ordered_extents, tile_extents, windows
 from tensorcli.engine.boxes import Box, boxed, c_order, cut, row_bytes, rows_of, whole_box
 from tensorcli.engine.packing import packed, unpacked
-from tensorcli.engine.sweep import outer_axis, sweeps
+from tensorcli.engine.sweep import outer_steps, sweeps
 from tensorcli.engine.targets import Move, Target, Writer
 from tensorcli.engine.workers import Job
 from tensorcli.kernel.layout import dense
@@ -27,11 +27,14 @@ def plan_jobs(moves: Sequence[Move]) -> tuple[list[Job], list[Job]]:
         storage, layout = move.tensor.storage, move.tensor.layout
         if isinstance(storage, Member) or layout.dtype.packed:
             jobs.append(partial(_stream, move))
-        elif move.tensor.nbytes <= tuning.SHORT_RUN and not isinstance(storage, Extent):
+        elif move.tensor.nbytes <= tuning.SHORT_READ and not isinstance(storage, Extent):
             small[move.target].append(move)
         else:
-            siblings[storage, outer_axis(layout)[1:]].append(move._replace(tensor=unpacked(move.tensor)))
-    jobs += [partial(_copy_small, group) for group in small.values()]
+            siblings[storage, outer_steps(layout)].append(Move(unpacked(move.tensor), *move[1:]))
+    if small:
+        from tensorcli.engine.small import copy_small
+
+        jobs += [partial(copy_small, group) for group in small.values()]
     for group in siblings.values():
         if swept := sweeps(group, shortest_row):
             jobs += swept
@@ -78,15 +81,6 @@ def _copy_tiles(move: Move, tiles: Sequence[Box], shortest_row: int) -> None:
                 from tensorcli.engine import arrays
 
                 writer.scatter(arrays.as_buffer(arrays.read(block)), move.at, *rows_of(place))
-
-
-def _copy_small(moves: Sequence[Move]) -> None:
-    """Each is one block, so there is nothing to plan."""
-    from tensorcli.engine import arrays
-
-    with Writer(moves[0].target) as writer:
-        for move in moves:
-            writer.write([arrays.as_buffer(arrays.read(unpacked(move.tensor)))], move.at)
 
 
 def _stream(move: Move) -> None:

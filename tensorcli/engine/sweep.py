@@ -4,39 +4,68 @@ The parts have one outer axis. A band is a range of that axis, and its window ho
 range, the bytes from the first part to the last.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import groupby
 from math import prod
 from typing import NamedTuple
 
 from tensorcli.engine import tuning
 from tensorcli.engine.blocks import block_bytes
-from tensorcli.engine.boxes import Box, boxed, memory_order, plan_reads, row_bytes, rows_of, whole_box
+from tensorcli.engine.boxes import (
+    Box,
+    addresses,
+    box_shape,
+    boxed,
+    memory_order,
+    padded,
+    plan_reads,
+    row_bytes,
+    rows_of,
+    whole_box,
+)
 from tensorcli.engine.targets import Move, Writer
 from tensorcli.engine.workers import Job
-from tensorcli.kernel.layout import Layout, dense
+from tensorcli.kernel.dtypes import DType
+from tensorcli.kernel.layout import Layout, Shape, dense
 from tensorcli.storage.ranges import Extent
+from tensorcli.storage.system import blank
 
 
-def outer_axis(layout: Layout) -> tuple[int, int, int]:
-    """The axis that is slowest in memory: its number, its size, and its stride in bytes."""
-    if not layout.shape:
-        return 0, 1, 0
-    axis = memory_order(layout.shape, layout.strides)[0]
-    return axis, layout.shape[axis], layout.strides[axis] * layout.dtype.bits // 8
+class _Row(NamedTuple):
+    """A layout at the first index of its outer axis, the one that is slowest in memory."""
+
+    axis: int
+    size: int  # of that axis
+    stride: int  # of that axis, in bytes
+    layout: Layout  # at offset 0
+    low: int
+    high: int
 
 
-def _first_band(layout: Layout, count: int) -> Box:
-    box, axis = whole_box(layout.shape), outer_axis(layout)[0]
-    return (*box[:axis], slice(0, count), *box[axis + 1 :])
+def _first_row(layout: Layout) -> _Row:
+    return _row_of(layout.dtype, layout.shape, layout.strides)
 
 
-def _first_rows(moves: Sequence[Move]) -> tuple[list[Layout], int, int]:
-    """Each move at the first index of its outer axis, where they start, and the bytes that they span."""
-    rows = [boxed(move.tensor.layout, _first_band(move.tensor.layout, 1)) for move in moves]
-    lows, highs = zip(*(row.span() for row in rows))
-    return rows, min(lows), max(highs) - min(lows)
+@lru_cache(maxsize=64)  # the parts of a split have few shapes between them
+def _row_of(dtype: DType, shape: Shape, strides: Shape) -> _Row:
+    row, axis, size, stride = Layout(dtype, shape, strides), 0, 1, 0
+    if shape:
+        axis = memory_order(shape, strides)[0]
+        size, stride = shape[axis], strides[axis] * dtype.bits // 8
+        row = boxed(row, _band(shape, axis, 1))
+    return _Row(axis, size, stride, row, *row.span())
+
+
+def outer_steps(layout: Layout) -> tuple[int, int]:
+    """Layouts over one storage can be swept together only if this is equal."""
+    row = _first_row(layout)
+    return row.size, row.stride
+
+
+def _band(shape: Shape, axis: int, count: int) -> Box:
+    return whole_box((*shape[:axis], count, *shape[axis + 1 :]))
 
 
 def sweeps(moves: Sequence[Move], shortest_row: int) -> list[Job]:
@@ -44,42 +73,47 @@ def sweeps(moves: Sequence[Move], shortest_row: int) -> list[Job]:
     first = moves[0].tensor
     if len(moves) < 2 or not isinstance(first.storage, Extent):
         return []
-    axis, size, stride = outer_axis(first.layout)
-    rows, _, width = _first_rows(moves)
-    read_apart = sum(plan_reads(row, first.storage.source.gap).nbytes for row in rows)
-    mixed = any(row.dtype != first.dtype for row in rows)
-    if mixed or abs(stride) < width or read_apart * 2 < width:
+    layouts, gap = [move.tensor.layout for move in moves], first.storage.source.gap
+    rows = list(map(_first_row, layouts))
+    low = min([layout.offset + row.low for layout, row in zip(layouts, rows)])
+    width = max([layout.offset + row.high for layout, row in zip(layouts, rows)]) - low
+    axis, size, stride, *_ = rows[0]
+    shapes = Counter([row.layout for row in rows])
+    read_apart = sum(plan_reads(row, gap).nbytes * count for row, count in shapes.items())
+    if any(row.dtype != first.dtype for row in shapes) or abs(stride) < width or read_apart * 2 < width:
         return []
     # Each of very many parts would get a short write from every band. Fewer at a time get longer ones.
-    short_writes = len(moves) * 4 * tuning.SHORT_RUN > tuning.WINDOW and width * size > tuning.WINDOW
-    if width > tuning.WINDOW or (short_writes and width >= tuning.SHORT_RUN // 3):
+    short_writes = len(moves) * tuning.SHORT_WRITE > tuning.TILE and width * size > tuning.TILE
+    if width > tuning.TILE or (short_writes and width >= tuning.SHORT_READ // 3):
         halves = [sweeps(half, shortest_row) for half in (moves[: len(moves) // 2], moves[len(moves) // 2 :])]
         return halves[0] + halves[1] if all(halves) else []
-    pitch = stride if 0 <= stride - width <= first.storage.source.gap else width
-    budget = min(max(block_bytes(first), len(moves) * 16 * tuning.SHORT_RUN), tuning.WINDOW)
-    count = min(max(1, (tuning.WINDOW if axis else budget) // pitch), size)
-    if axis and count * prod(first.shape[axis + 1 :]) < rows[0].numel:
+    pitch = stride if 0 <= stride - width <= gap else padded(width, first.dtype.bits // 8)
+    budget = min(max(block_bytes(first), len(moves) * tuning.LONG_WRITE), tuning.TILE)
+    count = min(max(1, (tuning.TILE if axis else budget) // pitch), size)
+    if axis and count * prod(first.shape[axis + 1 :]) < rows[0].layout.numel:
         return []  # transposed parts: a band would trade short reads for even shorter writes
     bands = [range(at, min(at + count, size)) for at in range(0, size, count)]
     shares = (bands[turn :: tuning.WORKERS] for turn in range(tuning.WORKERS))
-    return [partial(_sweep, moves, share, pitch, shortest_row) for share in shares if share]
+    return [partial(_sweep, moves, share, low, width, pitch, shortest_row) for share in shares if share]
 
 
-def _sweep(moves: Sequence[Move], bands: Sequence[range], pitch: int, shortest_row: int) -> None:
+def _sweep(
+    moves: Sequence[Move], bands: Sequence[range], low: int, width: int, pitch: int, shortest_row: int
+) -> None:
     """Bands of one length lie alike in the buffer, so the slices and arrays over it are made once."""
-    extent, (_, size, stride) = moves[0].tensor.storage, outer_axis(moves[0].tensor.layout)
+    extent, (size, stride) = moves[0].tensor.storage, outer_steps(moves[0].tensor.layout)
     assert isinstance(extent, Extent)
-    _, low, width = _first_rows(moves)
     stacks = list(_stacks(moves, tuning.BLOCK * size // len(bands[0])))
-    buffer = memoryview(bytearray((len(bands[0]) - 1) * pitch + width))
+    buffer = blank(len(bands[0]) * pitch)
     for count, alike in groupby(bands, len):
-        window = _Window(buffer[: (count - 1) * pitch + width], count, pitch, low)
+        window = _Window(buffer[: count * pitch], count, pitch, low)
         servers = [_server(stack, window, shortest_row) for stack in stacks]
         for band in alike:
-            starts = [
-                extent.start + low + index * stride for index in (band[:1] if pitch == stride else band)
-            ]
-            extent.source.read_runs(starts, len(window.data) // len(starts), window.data)
+            first = extent.start + low + band.start * stride
+            if pitch == stride:
+                extent.source.read_runs((first,), (count - 1) * pitch + width, window.data)
+            else:
+                extent.source.read_runs(addresses(first, (count,), (stride,)), width, window.data)
             for serve in servers:
                 serve(band.start)
 
@@ -92,9 +126,9 @@ class _Window(NamedTuple):
 
     def holding(self, layout: Layout) -> Layout:
         """A part's band, as it lies in here."""
-        strides = list(layout.strides)
-        strides[outer_axis(layout)[0]] = self.pitch * 8 // layout.dtype.bits
-        shape = boxed(layout, _first_band(layout, self.rows)).shape
+        axis, strides = _first_row(layout).axis, list(layout.strides)
+        strides[axis] = self.pitch * 8 // layout.dtype.bits
+        shape = box_shape(_band(layout.shape, axis, self.rows))
         return Layout(layout.dtype, shape, tuple(strides), layout.offset - self.offset)
 
 
@@ -118,8 +152,8 @@ def _server(stack: Sequence[Move], window: _Window, shortest_row: int) -> Callab
     """What writes this stack's share of the window, given the index at which the band in it starts."""
     layout = stack[0].tensor.layout
     output, part = dense(layout.dtype, layout.shape), window.holding(layout)
-    place = boxed(output, _first_band(layout, window.rows))
-    per_index = output.strides[outer_axis(layout)[0]] * layout.dtype.bits // 8
+    place = boxed(output, whole_box(part.shape))
+    per_index = output.strides[_first_row(layout).axis] * layout.dtype.bits // 8
     step = stack[1].tensor.layout.offset - layout.offset if len(stack) > 1 else 0
 
     if place.contiguous and row_bytes(part) >= shortest_row:

@@ -7,12 +7,13 @@ WORKERS = min(_cores, 4)  # past a few threads, memory bandwidth and the GIL are
 
 BLOCK = 4 << 20  # what a thread works on at once; it stays in the CPU's cache
 REMOTE_BLOCK = (16 << 20) // WORKERS
-TILE = (24 << 20) // WORKERS  # the most that a block grows to, so that reads and writes both stay long
-WINDOW = (32 << 20) // WORKERS  # the most that is read at once for many outputs to share
-# A large transpose's unit of work. Under 32 MiB, malloc reuses the memory.
-BAND = (56 << 20) // max(WORKERS, 2)
+WINDOW = (24 << 20) // WORKERS  # the most that a block grows to, to serve many inputs or to stay in order
+# The most that a copy's block grows to, so that its writes stay long. Under 32 MiB, malloc reuses the memory.
+TILE = (56 << 20) // max(WORKERS, 2)
 JOB = 32 << 20  # blocks go to a thread this much at a time
-SHORT_RUN = 32 << 10  # below this, a read or a write costs more for the call than for its bytes
+SHORT_READ = 32 << 10  # below this, a read costs more for the call than for its bytes
+SHORT_WRITE = 96 << 10  # likewise; a short write also leaves the page cache in small pieces
+LONG_WRITE = 512 << 10  # past this, longer is no faster
 ROW = 1024  # rows this long go to pwritev as they are, with no numpy
 FEW_ROWS = 1 << 15  # and so do rows of any length, if a whole run has no more than this
 LARGE_FILE = 1 << 20  # worth cloning and preallocating

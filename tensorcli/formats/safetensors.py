@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Mapping
+from functools import lru_cache
+from itertools import accumulate
 from json.encoder import encode_basestring
 from typing import Any
 
@@ -21,7 +23,7 @@ from tensorcli.formats.base import (
     whole_numbers,
 )
 from tensorcli.kernel.dtypes import BY_SAFETENSORS_NAME, SAFETENSORS_NAMES, DType
-from tensorcli.kernel.layout import Layout, dense
+from tensorcli.kernel.layout import Layout, Shape, dense
 from tensorcli.storage.locations import stem_of
 from tensorcli.storage.ranges import Extent
 from tensorcli.storage.sources import Source
@@ -138,23 +140,25 @@ def encode(bundle: Bundle, request: Request) -> list[Segment]:
         raise TensorError(f"safetensors reserves the name {METADATA}", "change it with convert --rename")
     check_metadata(bundle)
     data = _data_order(tensors)
-    offsets, end = {}, 0
-    for name in data:
-        offsets[name] = f"{end},{(end := end + tensors[name].nbytes)}"
-
-    entries = []
-    if metadata := {**bundle.metadata, **bundle.aliases}:
-        entries.append(f'"{METADATA}":{json.dumps(metadata, separators=(",", ":"), ensure_ascii=False)}')
-    for name, tensor in tensors.items():
-        dtype, shape = SAFETENSORS_NAMES[tensor.dtype.name], ",".join(map(str, tensor.shape))
-        entries.append(
-            f'{encode_basestring(name)}:{{"dtype":"{dtype}","shape":[{shape}],"data_offsets":[{offsets[name]}]}}'
-        )
-    text = utf8(f"{{{','.join(entries)}}}")
     ordered = [tensors[name] for name in data]
+    starts = dict(zip(data, accumulate((tensor.nbytes for tensor in ordered), initial=0)))
+    text = bytearray(b"{")
+    if metadata := {**bundle.metadata, **bundle.aliases}:
+        text += utf8(f'"{METADATA}":{json.dumps(metadata, separators=(",", ":"), ensure_ascii=False)},')
+    for name, tensor in tensors.items():
+        start, described = starts[name], _described(tensor.dtype.name, tensor.shape)
+        text += utf8(
+            f'{encode_basestring(name)}:{{{described},"data_offsets":[{start},{start + tensor.nbytes}]}},'
+        )
+    text[max(len(text) - 1, 1) :] = b"}"  # in place of the last comma
     length = padded_size(8 + len(text), 8, ordered, request.data_start) - 8
     limits.JSON_BYTES.check(length)
-    return [length.to_bytes(8, "little") + text.ljust(length), *ordered]
+    return [b"".join([length.to_bytes(8, "little"), text, b" " * (length - len(text))]), *ordered]
+
+
+@lru_cache(maxsize=1024)
+def _described(dtype: str, shape: Shape) -> str:
+    return f'"dtype":"{SAFETENSORS_NAMES[dtype]}","shape":[{",".join(map(str, shape))}]'
 
 
 def _data_order(tensors: Mapping[str, Tensor]) -> list[str]:

@@ -145,6 +145,8 @@ def replaced(
 
 def updated(bundle: Bundle, results: Mapping[str, Tensor], pick: Pick) -> Bundle:
     """Results under the names that they had."""
+    if not bundle.aliases:  # nothing else can move, and this is most of the time for many small tensors
+        return bundle.holding({**bundle.tensors, **results}, {}, Results(list(results), pick.given))
     following = {alias: [alias] for alias in followers(bundle, results, pick)}
     return replaced(bundle, {name: [(name, tensor)] for name, tensor in results.items()}, following, pick)
 

@@ -38,8 +38,8 @@ def fill_files(files: Sequence[tuple[Output, str]]) -> int:
                 fd = create(path, output)
                 try:
                     if isinstance(contents, list):
-                        if placed := _write_what_is_at_hand(contents, fd):
-                            moves += moves_of(placed, Target(output.path, path))
+                        if not _written_at_once(contents, fd):
+                            moves += moves_of(_placed(contents, fd), Target(output.path, path))
                     elif isinstance(contents, Archive):
                         workers.expect(output.nbytes)
                         archives.append(partial(_write_archive, contents, path, output.path))
@@ -48,8 +48,8 @@ def fill_files(files: Sequence[tuple[Output, str]]) -> int:
         return copy(staged_moves(moves), [*archives, *checks])
 
 
-def _write_what_is_at_hand(segments: list[Segment], fd: int) -> list[tuple[Tensor, int]]:
-    """Write the headers, and return where the tensors go. A small file is finished in this one call."""
+def _written_at_once(segments: list[Segment], fd: int) -> bool:
+    """A header and one small tensor need no more than one call."""
     first, last = segments[0], segments[-1]
     if (
         len(segments) == 2
@@ -58,16 +58,19 @@ def _write_what_is_at_hand(segments: list[Segment], fd: int) -> list[tuple[Tenso
         and (data := small_bytes(last))
     ):
         system.write_at(fd, [first, data], 0)
-        return []
-    placed, at = [], 0
+        return True
+    return False
+
+
+def _placed(segments: list[Segment], fd: int) -> Iterator[tuple[Tensor, int]]:
+    """Where each tensor goes. The headers between them are written on the way."""
+    at = 0
     for segment in segments:
         if isinstance(segment, bytes):
-            system.write_at(fd, [segment], at)
-            at += len(segment)
+            at += system.write_at(fd, [segment], at)
         else:
-            placed.append((segment, at))
+            yield segment, at
             at += segment.nbytes
-    return placed
 
 
 def _with_archives_staged(files: Sequence[tuple[Output, str]]) -> Iterator[tuple[Output, str]]:

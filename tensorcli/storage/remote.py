@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from tensorcli.errors import TensorError, about
 from tensorcli.storage.protocols import STORES, Replaced, Status, Store, Version
-from tensorcli.storage.sources import Source
+from tensorcli.storage.sources import Source, slots
 from tensorcli.text import public_name, shortened, without_secrets
 
 T = TypeVar("T")
@@ -99,8 +99,8 @@ class Remote(Source):
 
     def read_runs(self, offsets: Sequence[int], length: int, into: memoryview) -> None:
         pieces = [
-            (offset + skip, into[at + skip : at + min(skip + _REQUEST, length)])
-            for at, offset in zip(range(0, len(into), length), offsets)
+            (offset + skip, slot[skip : skip + _REQUEST])
+            for offset, slot in zip(offsets, slots(into, len(offsets), length))
             for skip in range(0, length, _REQUEST)
         ]
         if len(pieces) == 1:

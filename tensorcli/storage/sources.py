@@ -3,7 +3,7 @@
 import os
 import stat
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -23,6 +23,11 @@ class Stamp(NamedTuple):
         return Stamp(status.st_size, status.st_mtime_ns, status.st_ino)
 
 
+def slots(into: memoryview, count: int, length: int) -> Iterator[memoryview]:
+    """The first `length` bytes of each of `count` equal shares."""
+    return (into[at : at + length] for at in range(0, len(into), len(into) // count))
+
+
 class Source(ABC):
     name: str  # fit to print: it holds no credentials
     size: int
@@ -32,7 +37,7 @@ class Source(ABC):
 
     @abstractmethod
     def read_runs(self, offsets: Sequence[int], length: int, into: memoryview) -> None:
-        """Fill `into` with the `length` bytes at each offset, end to end."""
+        """Read the `length` bytes at each offset into its slot of `into`."""
 
     def head(self) -> bytes:
         """Its first bytes: enough to tell the format, and kept because they often hold the whole header."""
@@ -67,7 +72,8 @@ class Memory(Source):
         self.name, self.size, self._head = "memory", len(data), data
 
     def read_runs(self, offsets: Sequence[int], length: int, into: memoryview) -> None:
-        into[:] = b"".join(self._head[offset : offset + length] for offset in offsets)
+        for offset, slot in zip(offsets, slots(into, len(offsets), length)):
+            slot[:] = self._head[offset : offset + length]
 
 
 class Descriptor:
@@ -90,8 +96,10 @@ class LocalSource(Source):
         with about(self.name):
             held = self.descriptor()
             try:
-                for at, offset in zip(range(0, len(into), length), offsets):
-                    system.read_at(held.fd, into[at : at + length], offset)
+                if len(offsets) == 1:
+                    system.read_at(held.fd, into[:length], offsets[0])
+                else:
+                    system.read_each(held.fd, list(slots(into, len(offsets), length)), offsets)
             except system.EndedEarly:
                 raise self.changed() from None
 

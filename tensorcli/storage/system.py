@@ -9,6 +9,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import repeat
 from typing import Any
 
 Buffer = bytes | bytearray | memoryview
@@ -41,6 +42,17 @@ def _call_libc(function: str, *arguments: object) -> None:
             raise OSError(code, os.strerror(code))
 
 
+def blank(nbytes: int) -> memoryview:
+    """A large buffer. In huge pages it costs a fault for every 2 MiB, where a bytearray has one for 4 KiB."""
+    import mmap
+
+    pages = mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE)
+    if sys.platform == "linux":
+        with suppress(OSError):
+            pages.madvise(mmap.MADV_HUGEPAGE)
+    return memoryview(pages)
+
+
 def read_at(fd: int, into: memoryview, offset: int) -> None:
     done = os.preadv(fd, [into], offset)
     while done < len(into):
@@ -48,6 +60,13 @@ def read_at(fd: int, into: memoryview, offset: int) -> None:
         if not count:
             raise EndedEarly(errno.EIO, "The file ended early")
         done += count
+
+
+def read_each(fd: int, buffers: Sequence[memoryview], offsets: Sequence[int]) -> None:
+    """No Python runs between the calls, so that threads which do this seldom wait for the GIL."""
+    if sum(map(os.preadv, repeat(fd), zip(buffers), offsets)) < sum(map(len, buffers)):
+        for buffer, offset in zip(buffers, offsets):
+            read_at(fd, buffer, offset)
 
 
 def write_at(fd: int, buffers: Sequence[Buffer], offset: int) -> int:

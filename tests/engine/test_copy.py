@@ -95,13 +95,38 @@ def test_random_chains(unit, shrink, routes):
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "float64"])
 @pytest.mark.parametrize(
     ("shape", "axes"),
-    [((1024, 512), (1, 0)), ((70001, 3), (1, 0)), ((3, 70001), (1, 0)), ((5, 3, 64, 128), (0, 2, 3, 1))],
+    [
+        ((1024, 512), (1, 0)),
+        ((70001, 3), (1, 0)),
+        ((3, 70001), (1, 0)),
+        ((5, 3, 64, 128), (0, 2, 3, 1)),
+        ((40, 32768), (1, 0)),
+        ((2, 12, 16, 17, 128), (3, 0, 4, 2, 1)),
+    ],
 )
 def test_transposes_at_real_block_sizes(shape, axes, dtype):
     array = noise(np.random.default_rng(0), shape, dtype)
     np.save("a.npy", array)
     tc.save(tc.open("a.npy")["a"].permute(axes), "out.npy")
     holds("out.npy", array.transpose(axes))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "S3"])
+def test_rows_that_are_read_into_a_padded_buffer(dtype, shrink, monkeypatch):
+    shrink(512)
+    monkeypatch.setattr(sources.File, "gap", 0)
+    array = noise(np.random.default_rng(0), (70, 2100), dtype)
+    np.save("a.npy", array)
+    for number, index in enumerate([np.s_[:, :1400], np.s_[::-1, 700:], np.s_[::2, :600:-1]]):
+        view, expected = tc.open("a.npy")["a"][index], array[index]
+        tc.save(view.permute(), f"{number}.npy")
+        holds(f"{number}.npy", expected.T)
+        tc.save(
+            tc.split(tc.Bundle({"x": view}), tc.Cut(3), tc.Rule(1, uneven=True)).as_bundles(),
+            f"{number}-{{i}}.npy",
+        )
+        for i, part in enumerate(np.array_split(expected, 3, 1)):
+            holds(f"{number}-{i}.npy", part)
 
 
 @pytest.mark.parametrize("unit", [1, 4, 16, 64])
@@ -170,11 +195,15 @@ def test_the_portable_path_gives_the_same_bytes(shrink, monkeypatch):
 )
 def test_a_source_is_read_about_once(line, cli, shrink, monkeypatch):
     shrink(64)
+    monkeypatch.setattr("tensorcli.engine.tuning.TILE", 8192)
+    monkeypatch.setattr("tensorcli.engine.tuning.SHORT_WRITE", 1024)
     np.save("a.npy", counting(256, 256))
     np.save("f.npy", counting(256, 256).T)
     monkeypatch.setattr(sources.File, "gap", 16)
     real, read = sources.File.read_runs, []
-    monkeypatch.setattr(sources.File, "read_runs", lambda *a: read.append((len(a[3]), a[2])) or real(*a))
+    monkeypatch.setattr(
+        sources.File, "read_runs", lambda *a: read.append((len(a[1]) * a[2], a[2])) or real(*a)
+    )
     cli(line)
     assert sum(nbytes for nbytes, _ in read) < 1.05 * 256 * 256 * 4
     assert min(length for _, length in read) >= 128

@@ -1,5 +1,7 @@
 import numpy as np
+import pytest
 
+import tensorcli as tc
 from tests.support import counting, dtype_named, holds, save_tensors, shell
 
 A = counting(2, 3)
@@ -38,3 +40,26 @@ def test_what_is_left_alone_is_not_left_out(cli):
     cli.refuses("cast xy.npz --dtype f16 -o xy.npy", "one tensor")
     cli("cast xy.npz --dtype f16 -o {name}.npy")
     holds("y.npy", np.arange(2))
+
+
+@pytest.mark.parametrize("unit", [1, 1024])
+def test_many_small_tensors_of_mixed_dtypes(unit, cli, monkeypatch):
+    monkeypatch.setattr("tensorcli.engine.tuning.LONG_WRITE", 32 * unit)
+    rng, dtypes = np.random.default_rng(0), ["float32", "float32", "float32", "float64", "int16", "float16"]
+    tensors = {f"t{n}": np.array(rng.normal(0, 99, n % 7), rng.choice(dtypes)) for n in range(200)}
+    save_tensors("m.safetensors", tensors)
+    cli("cast m.safetensors --dtype float16 -x 't*5' -o out.safetensors")
+    kept = {name: array for name, array in tensors.items() if name[-1] != "5"}
+    holds("out.safetensors", {n: a if a.dtype.kind == "i" else a.astype("float16") for n, a in kept.items()})
+
+
+def test_among_small_neighbours_the_one_at_fault_is_named(cli):
+    save_tensors("m.safetensors", {f"t{n}": np.float32([1, 1e9 if n == 6 else 2]) for n in range(9)})
+    cli.refuses("cast m.safetensors --dtype float16 -o out.safetensors", "tensor 't6'", "1000000000")
+
+
+def test_small_big_endian_neighbours():
+    np.save("a.npy", np.arange(12, dtype=">f4"))
+    parts = tc.open("a.npy")["a"].split(num=4)
+    tc.save({str(n): part for n, part in enumerate(parts)}, "out.safetensors")
+    holds("out.safetensors", {str(n): part for n, part in enumerate(np.split(np.arange(12, dtype="<f4"), 4))})

@@ -90,7 +90,8 @@ if __name__ == "__main__":
     for module in pkgutil.walk_packages(tensorcli.__path__, "tensorcli."):
         __import__(module.name)
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    tuning.BLOCK, tuning.TILE, tuning.BAND, tuning.JOB = 4096, 4096, 8192, 8192
-    tuning.SHORT_RUN, tuning.LARGE_FILE, tuning.WORTH_A_THREAD = 512, 4096, 0
+    tuning.BLOCK, tuning.WINDOW, tuning.TILE, tuning.JOB = 4096, 4096, 8192, 8192
+    tuning.SHORT_READ, tuning.SHORT_WRITE, tuning.LONG_WRITE = 512, 2048, 8192
+    tuning.LARGE_FILE, tuning.WORTH_A_THREAD = 4096, 0
     for line in sys.stdin:
         print(json.dumps(run(json.loads(line))), flush=True)
