@@ -40,7 +40,7 @@ def read(tensor: Tensor, out: Array | None = None) -> Array:
     """A block's bits: in `out` if that is given, else with whatever strides cost the least."""
     storage = tensor.storage
     if not isinstance(storage, Computed):
-        for box, buffer, layout in windows(tensor, allocate=_unzeroed):
+        for box, buffer, layout in windows(tensor, _unzeroed):
             if out is None and layout.shape == tensor.shape:
                 return over(buffer, layout)
             out = empty(tensor) if out is None else out

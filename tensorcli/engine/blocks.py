@@ -25,6 +25,7 @@ from tensorcli.storage.ranges import Extent
 from tensorcli.tensor import Computed, Tensor, leaves
 
 T = TypeVar("T")
+Allocate = Callable[[int], Any]  # gives a buffer of that many bytes
 
 
 def crop(tensor: Tensor, box: Box) -> Tensor:
@@ -111,7 +112,7 @@ def in_jobs(boxes: Sequence[T], nbytes: int) -> list[Sequence[T]]:
 
 
 def windows(
-    tensor: Tensor, order: Order | None = None, allocate: Callable[[int], Any] = bytearray
+    tensor: Tensor, allocate: Allocate, order: Order | None = None
 ) -> Iterator[tuple[Box, memoryview, Layout]]:
     """Read a tensor that lies over an extent: each box of it, a buffer, and its layout in that buffer.
 
@@ -130,7 +131,7 @@ def windows(
         count = min(layout.numel * block_bytes(tensor) // cost, layout.numel // 2)
         order = order or memory_order(layout.shape, layout.strides)
         for box in cut(everything, grown(layout.shape, order, count), order):
-            for inner, buffer, in_buffer in windows(crop(tensor, box), order, allocate):
+            for inner, buffer, in_buffer in windows(crop(tensor, box), allocate, order):
                 moved = tuple(slice(a.start + b.start, a.start + b.stop) for a, b in zip(box, inner))
                 yield moved, buffer, in_buffer
         return

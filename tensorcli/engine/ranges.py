@@ -30,17 +30,11 @@ def small_bytes(tensor: Tensor) -> bytes | None:
 
 
 def suits_the_kernel(move: Move, files: int) -> bool:
-    """The kernel's copy holds its target's lock as it reads, and is half as fast if pages do not line up.
+    """The kernel's copy holds its target's lock as it reads.
 
-    So a large range is better read and written in blocks, unless it lines up and each thread has a file.
+    So a large range is better read and written in blocks, unless each thread has a file of its own.
     """
-    if not is_range(move.tensor):
-        return False
-    return move.tensor.storage.size <= tuning.BLOCK or (_lines_up(move) and files >= tuning.WORKERS)
-
-
-def _lines_up(move: Move) -> bool:
-    return (_range_of(move)[0].start - move.at) % system.CLONE_BLOCK == 0
+    return is_range(move.tensor) and (move.tensor.storage.size <= tuning.BLOCK or files >= tuning.WORKERS)
 
 
 def _range_of(move: Move) -> tuple[Extent, LocalSource]:
@@ -75,7 +69,7 @@ def _clone_blocks(move: Move, writer: Writer) -> tuple[int, int]:
     extent, source = _range_of(move)
     head = -move.at % system.CLONE_BLOCK
     body = (extent.size - head) // system.CLONE_BLOCK * system.CLONE_BLOCK
-    if body <= 0 or extent.size < tuning.LARGE_FILE or not _lines_up(move):
+    if body <= 0 or extent.size < tuning.LARGE_FILE or (extent.start - move.at) % system.CLONE_BLOCK:
         return 0, 0
     held = source.descriptor()
     done = system.clone_range(held.fd, writer.fd, body, extent.start + head, move.at + head)

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
+from itertools import zip_longest
 
 from tensorcli.engine import tuning, workers
-from tensorcli.engine.blocks import crop, in_jobs, ordered_extents, tile_extents, windows
+from tensorcli.engine.blocks import Allocate, crop, in_jobs, ordered_extents, tile_extents, windows
 from tensorcli.engine.boxes import Box, boxed, c_order, cut, row_bytes, rows_of, whole_box
 from tensorcli.engine.packing import packed, unpacked
 from tensorcli.engine.sweep import outer_steps, sweeps
@@ -35,6 +36,7 @@ def plan_jobs(moves: Sequence[Move]) -> tuple[list[Job], list[Job]]:
         from tensorcli.engine.small import copy_small
 
         jobs += [partial(copy_small, group) for group in small.values()]
+    tiled: dict[Target, list[Job]] = defaultdict(list)
     for group in siblings.values():
         if swept := sweeps(group, shortest_row):
             jobs += swept
@@ -42,13 +44,19 @@ def plan_jobs(moves: Sequence[Move]) -> tuple[list[Job], list[Job]]:
         for move in group:
             if (extents := tile_extents(move.tensor)) is not None:
                 tiles = in_jobs(list(cut(whole_box(move.tensor.shape), extents)), move.tensor.nbytes)
-                jobs += [partial(_copy_tiles, move, some, shortest_row) for some in tiles]
+                tiled[move.target] += [partial(_copy_tiles, move, some, shortest_row) for some in tiles]
             else:
                 from tensorcli.engine.shuffle import shuffle
 
                 workers.expect(move.tensor.nbytes)  # for its second pass
                 shuffles.append(partial(shuffle, move))
-    return jobs, shuffles
+    return jobs + _taking_turns(list(tiled.values())), shuffles
+
+
+def _taking_turns(by_file: Sequence[list[Job]]) -> list[Job]:
+    """Writes to one file wait for each other, so jobs that run side by side should have different files."""
+    few_at_a_time = (by_file[at : at + tuning.WORKERS] for at in range(0, len(by_file), tuning.WORKERS))
+    return [job for few in few_at_a_time for turn in zip_longest(*few) for job in turn if job]
 
 
 def _shortest_row(tensors: Sequence[Tensor]) -> int:
@@ -61,21 +69,26 @@ def _has_rows_of(tensor: Tensor, shortest: int) -> bool:
     return isinstance(tensor.storage, Extent) and row_bytes(tensor.layout) >= shortest
 
 
-def _rows(tensor: Tensor) -> Iterator[list[memoryview]]:
+def _one_buffer() -> Allocate:
+    """Blocks of one size share it, which saves clearing a new one for each."""
+    return lru_cache(maxsize=1)(bytearray)
+
+
+def _rows(tensor: Tensor, allocate: Allocate) -> Iterator[list[memoryview]]:
     """Its bytes in order, as slices of the windows that they were read into."""
-    for _, buffer, layout in windows(tensor, c_order(tensor.shape)):
+    for _, buffer, layout in windows(tensor, allocate, c_order(tensor.shape)):
         starts, length = rows_of(layout)
         yield [buffer[start : start + length] for start in starts]
 
 
 def _copy_tiles(move: Move, tiles: Sequence[Box], shortest_row: int) -> None:
-    output = dense(move.tensor.dtype, move.tensor.shape)
+    output, allocate = dense(move.tensor.dtype, move.tensor.shape), _one_buffer()
     with Writer(move.target) as writer:
         for box in tiles:
             block, place = crop(move.tensor, box), boxed(output, box)
             if place.contiguous and _has_rows_of(block, shortest_row):
                 at = move.at + place.offset
-                for rows in _rows(block):
+                for rows in _rows(block, allocate):
                     at += writer.write(rows, at)
             else:
                 from tensorcli.engine import arrays
@@ -99,8 +112,9 @@ def staged_chunks(tensor: Tensor) -> Iterator[memoryview]:
     if isinstance(tensor.storage, Member):
         yield from tensor.storage.chunks()
     elif _has_rows_of(tensor, tuning.ROW):
+        allocate = _one_buffer()
         for block in _c_order_blocks(tensor):
-            yield from (memoryview(b"".join(rows)) for rows in _rows(block))
+            yield from (memoryview(b"".join(rows)) for rows in _rows(block, allocate))
     else:
         from tensorcli.engine import arrays
 

@@ -82,6 +82,8 @@ def sweeps(moves: Sequence[Move], shortest_row: int) -> list[Job]:
     read_apart = sum(plan_reads(row, gap).nbytes * count for row, count in shapes.items())
     if any(row.dtype != first.dtype for row in shapes) or abs(stride) < width or read_apart * 2 < width:
         return []
+    if read_apart >= 2 * tuning.LONG_WRITE * len(moves):
+        return []  # rows this long are read apart at no cost, even from a disk
     # Each of very many parts would get a short write from every band. Fewer at a time get longer ones.
     short_writes = len(moves) * tuning.SHORT_WRITE > tuning.TILE and width * size > tuning.TILE
     if width > tuning.TILE or (short_writes and width >= tuning.SHORT_READ // 3):

@@ -159,12 +159,13 @@ def test_more_rows_than_pwritev_takes_buffers(shrink, monkeypatch):
     holds("out.npy", counting(5000, 4)[:, :2])
 
 
+@pytest.mark.parametrize("columns", [1536, 1537])
 @pytest.mark.parametrize("short", [False, True])
-def test_large_ranges_that_line_up_go_through_the_kernel(short, routes, monkeypatch):
+def test_large_ranges_go_through_the_kernel(short, columns, routes, monkeypatch):
     if short and hasattr(os, "splice"):
         real = os.splice
         monkeypatch.setattr(os, "splice", lambda a, b, count, **at: real(a, b, min(count, 99_999 + a), **at))
-    array = counting(4096, 1536)
+    array = counting(4100, columns)
     np.save("a.npy", array)
     tc.save(tc.split(tc.open("a.npy"), tc.Cut(4)).as_bundles(), "{i}.npy")
     assert routes == {"copy_ranges": 4}
