@@ -1,7 +1,9 @@
 """Makes one input, of about the size of ROWS x COLUMNS float32: python inputs.py NAME ROWS COLUMNS."""
 
+import json
 import os
 import sys
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -21,6 +23,22 @@ def layers(array: np.ndarray, count: int) -> dict[str, np.ndarray]:
     return {f"h.{number}.weight": part for number, part in enumerate(np.array_split(array, count))}
 
 
+def with_twins(tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Every eighth is a copy of the one before."""
+    arrays = list(tensors.values())
+    return {key: arrays[at - (at % 8 == 7)] for at, key in enumerate(tensors)}
+
+
+def sharded(tensors: dict[str, np.ndarray]) -> None:
+    os.mkdir(name)
+    files = {
+        key: f"model-{at * 4 // len(tensors) + 1:05}-of-00004.safetensors" for at, key in enumerate(tensors)
+    }
+    for file in set(files.values()):
+        save_file({key: tensors[key] for key in files if files[key] == file}, f"{name}/{file}")
+    Path(name, "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": files}))
+
+
 def numbered(parts: list[np.ndarray]) -> None:
     os.mkdir(name)
     for number, part in enumerate(parts):
@@ -33,6 +51,8 @@ ARRAYS = {
     "twin.npy": lambda: a,
     "fortran.npy": lambda: a.T,
     "big.npy": lambda: a.astype(">f4"),
+    "gradients.npy": lambda: a * np.float32(1e-4),
+    "narrow.npy": lambda: shaped("f4", 128),
     "four.npy": lambda: shaped("f4", 4),
     "odd1.npy": lambda: shaped("u1", 2 * columns - 1),
     "odd2.npy": lambda: shaped("u2", columns + 1),
@@ -47,6 +67,8 @@ ARRAYS = {
 OTHERS = {
     "a.bin": lambda: a.tofile(name),
     "m.safetensors": lambda: save_file(layers(a, min(64, rows)), name),
+    "twins.safetensors": lambda: save_file(with_twins(layers(a, min(64, rows))), name),
+    "shards": lambda: sharded(layers(a, min(64, rows))),
     "bf16.safetensors": lambda: save_file(layers(a.astype(ml_dtypes.bfloat16), min(32, rows)), name),
     "tiny.safetensors": lambda: save_file(layers(np.resize(a, (50_000, 16)), 50_000), name),
     "many.safetensors": lambda: save_file(layers(np.resize(a, (100_000, 4)), 100_000), name),

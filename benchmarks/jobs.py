@@ -14,10 +14,18 @@ class Job(NamedTuple):
     sized: bool = True  # False if its input is the same at every size
     cold: bool = False
     capped: bool = False  # it may use a quarter as much memory as its input, page cache included
+    xfs: bool = False
+    goal: float | None = None  # its own speed-up at 1 GiB, if it has one
+    most_mib: int = 128
 
 
 def loaded_or_mapped(source: str, script: str) -> list[str]:
     return [f"a = np.load('{source}', mmap_mode={mode!r})\n{script}" for mode in (None, "r")]
+
+
+def with_torch(source: str, steps: str) -> str:
+    tensor = f"torch.from_numpy(np.load('{source}', mmap_mode='c'))"
+    return f"import torch; np.save('out/0.npy', {tensor}.{steps}.numpy())"
 
 
 def view(source: str, steps: str, ours: str, theirs: str | None = None) -> Job:
@@ -31,10 +39,7 @@ def view(source: str, steps: str, ours: str, theirs: str | None = None) -> Job:
 
 def permute(source: str, axes: tuple[int, ...] = (1, 0)) -> Job:
     job = view(source, f"--permute '{axes}'", f"a.permute({axes})", f"a.transpose{axes}")
-    torch = f"import torch; a = torch.from_numpy(np.load('{source}', mmap_mode='c'))\n"
-    return job._replace(
-        rivals=[*job.rivals, f"{torch}np.save('out/0.npy', a.permute{axes}.contiguous().numpy())"]
-    )
+    return job._replace(rivals=[with_torch(source, f"permute{axes}.contiguous()"), *job.rivals], most_mib=256)
 
 
 def split(source: str, num: int, axis: int) -> Job:
@@ -68,7 +73,25 @@ def cast(source: str, dtype: str) -> Job:
         source,
         f"cast {source} --dtype {dtype} -o out/0.npy",
         f"tc.save(tc.cast(tc.open('{source}'), '{dtype}'), 'out/0.npy')",
-        loaded_or_mapped(source, f"import ml_dtypes\nnp.save('out/0.npy', a.astype('{dtype}'))"),
+        [with_torch(source, "half()")] * (dtype == "float16")
+        + loaded_or_mapped(
+            source,
+            "import ml_dtypes\n" * (dtype == "bfloat16") + f"np.save('out/0.npy', a.astype('{dtype}'))",
+        ),
+    )
+
+
+def cast_checkpoint(source: str) -> Job:
+    return Job(
+        source,
+        f"cast {source} --dtype float16 -o out/0.safetensors",
+        f"tc.save(tc.cast(tc.open('{source}'), 'float16'), 'out/0.safetensors')",
+        [
+            f"import ml_dtypes\n{LIBRARY}t = load_file('{source}')\n"
+            "save_file({k: v.astype('f2') for k, v in t.items()}, 'out/0.safetensors')",
+            f"import safetensors.torch as st\nt = st.load_file('{source}')\n"
+            "st.save_file({k: v.half() for k, v in t.items()}, 'out/0.safetensors')",
+        ],
     )
 
 
@@ -84,9 +107,11 @@ for i in range(4): save_file({k: f.get_tensor(k) for k in keys[i*n:i*n+n]}, f'ou
 HEADER = (
     "import json\nf = open(%r, 'rb'); n = int.from_bytes(f.read(8), 'little'); h = json.loads(f.read(n))\n"
 )
-HASH = """import hashlib, mmap
+DIGESTS = """import hashlib, mmap
 m = memoryview(mmap.mmap(f.fileno(), 0, prot=mmap.PROT_READ))[8 + n:]
-print([hashlib.sha256(m[slice(*t['data_offsets'])]).hexdigest() for t in h.values()])"""
+d = [hashlib.sha256(m[slice(*t['data_offsets'])]).hexdigest() for t in h.values()]
+"""
+GROUPS = "print([[k for k, y in zip(h, d) if y == x] for x in dict.fromkeys(d) if d.count(x) > 1])"
 STATS = """s = a.min(), a.max(), a.mean(), a.std()
 s += a.size - np.count_nonzero(a), np.count_nonzero(np.isnan(a)), np.count_nonzero(np.isinf(a))
 print([round(float(x), 2) for x in s])"""
@@ -103,23 +128,27 @@ RESHAPE = view(
 )
 
 JOBS = {
-    "view": RESHAPE,
+    "view": RESHAPE._replace(goal=1.3),
+    "view-cloned-on-xfs": RESHAPE._replace(xfs=True, goal=4.5),
     "view-to-tview": RESHAPE._replace(
-        command=RESHAPE.command.replace("0.npy", "0.tview"), api=RESHAPE.api.replace("0.npy", "0.tview")
+        command=RESHAPE.command.replace("0.npy", "0.tview"),
+        api=RESHAPE.api.replace("0.npy", "0.tview"),
+        goal=4.5,
     ),
     "view-in-place": RESHAPE._replace(
         command="view out/0.npy --shape -1 --dtype uint16 --in-place",
         api="steps = [tc.Step('shape', '-1'), tc.Step('dtype', 'u2')]\n"
         "tc.save(tc.view(tc.open('out/0.npy'), steps), None)",
+        goal=4.5,
     ),
-    "split-rows": split("a.npy", 4, 0),
-    "split-columns": split("a.npy", 4, 1),
+    "split-rows": split("a.npy", 4, 0)._replace(goal=2),
+    "split-columns": split("a.npy", 4, 1)._replace(goal=2),
     "split-1000-columns": split("a.npy", 1000, 1),
-    "transpose": permute("a.npy"),
+    "transpose": permute("a.npy")._replace(goal=4),
     "every-other-row": view("a.npy", "--slice ::2", "a[::2]"),
     "every-second-element": view("a.npy", "--slice :,::2", "a[:, ::2]"),
     "reversed-axis": view("a.npy", "--slice :,::-1", "a[:, ::-1]"),
-    "cast-bfloat16": cast("a.npy", "bfloat16"),
+    "cast-bfloat16": cast("a.npy", "bfloat16")._replace(goal=1.1),
     "cast-float16": cast("a.npy", "float16"),
     "pipe": Job(
         "a.npy",
@@ -151,12 +180,14 @@ JOBS = {
         ],
         lambda record: record["equal"],
     ),
+    "cast-float16-tiny-values": cast("gradients.npy", "float16"),
+    "split-narrow-columns": split("narrow.npy", 4, 1),
     "rows-of-3": view("four.npy", "--slice :,:3", "a[:, :3]"),
     "nchw-to-nhwc": permute("nchw.npy", (0, 2, 3, 1)),
     "nhwc-to-nchw": permute("nhwc.npy", (0, 3, 1, 2)),
     "permute-5d": permute("five.npy", (3, 0, 4, 2, 1)),
     **{f"transpose-{kind}-{n}B": permute(f"{kind}{n}.npy") for kind in ("odd", "tall") for n in (1, 2, 8)},
-    "fortran-split": split("fortran.npy", 4, 0),
+    "fortran-split": split("fortran.npy", 4, 0)._replace(most_mib=256),
     "big-endian": cast("big.npy", "float32"),
     "concat-rows": concat("rows", 0),
     "concat-columns": concat("columns", 1),
@@ -171,6 +202,7 @@ JOBS = {
         "convert m.safetensors --max-shard-size QUARTER -o out/",
         "tc.save(tc.open('m.safetensors'), 'out/', max_shard_size=QUARTER)",
         [LIBRARY + RESHARD % backend for backend in ("mmap", "pread")],
+        goal=2.5,
     ),
     "safetensors-to-npz": convert(
         "m.safetensors", "out/0.npz", LIBRARY + "np.savez('out/0.npz', **load_file('m.safetensors'))"
@@ -179,19 +211,14 @@ JOBS = {
         "m.safetensors",
         "hash m.safetensors --json",
         "print(list(tc.digests(tc.open('m.safetensors').tensors).values()))",
-        [NO_NUMPY + HEADER % "m.safetensors" + HASH],
+        [NO_NUMPY + HEADER % "m.safetensors" + DIGESTS + "print(d)"],
         lambda record: [tensor["sha256"] for tensor in record["tensors"]],
     ),
     "share-report": Job(
-        "m.safetensors",
-        "share m.safetensors --json",
-        "print(tc.sharing(tc.open('m.safetensors')).identical)",
-        [
-            NO_NUMPY
-            + HEADER % "m.safetensors"
-            + HASH.replace("print(", "d = (")
-            + "\nprint([x for x in d if d.count(x) > 1])"
-        ],
+        "twins.safetensors",
+        "share twins.safetensors --json",
+        "print(tc.sharing(tc.open('twins.safetensors')).identical)",
+        [NO_NUMPY + HEADER % "twins.safetensors" + DIGESTS + GROUPS],
         lambda record: record["identical"],
     ),
     "verify": Job(
@@ -204,16 +231,13 @@ JOBS = {
         ],
         lambda record: record["ok"],
     ),
-    "cast-checkpoint": Job(
-        "bf16.safetensors",
-        "cast bf16.safetensors --dtype float16 -o out/0.safetensors",
-        "tc.save(tc.cast(tc.open('bf16.safetensors'), 'float16'), 'out/0.safetensors')",
-        [
-            f"import ml_dtypes\n{LIBRARY}t = load_file('bf16.safetensors')\n"
-            "save_file({k: v.astype('f2') for k, v in t.items()}, 'out/0.safetensors')",
-            "import safetensors.torch as st\nt = st.load_file('bf16.safetensors')\n"
-            "st.save_file({k: v.half() for k, v in t.items()}, 'out/0.safetensors')",
-        ],
+    "cast-checkpoint": cast_checkpoint("bf16.safetensors"),
+    "merge-shards": convert(
+        "shards",
+        "out/0.safetensors",
+        LIBRARY
+        + "import glob\nt = {k: v for p in sorted(glob.glob('shards/*s')) for k, v in load_file(p).items()}\n"
+        "save_file(t, 'out/0.safetensors')",
     ),
     "npz-to-safetensors": convert(
         "m.npz", "out/0.safetensors", LIBRARY + "save_file(dict(np.load('m.npz')), 'out/0.safetensors')"
@@ -229,6 +253,7 @@ JOBS = {
         ],
         sized=False,
     ),
+    "cast-50000-tensors": cast_checkpoint("tiny.safetensors")._replace(sized=False),
     "10000-files": Job(
         "files",
         "view 'files/{i}.npy' --shape -1 -o 'out/{stem}.npy'",

@@ -10,21 +10,24 @@ import math
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, chdir
 from pathlib import Path
+from threading import Timer
 from typing import NamedTuple
 
+import machine
 from jobs import JOBS, NO_NUMPY, Job
 
 HERE = Path(__file__).resolve().parent
 PYTHON, TENSORCLI = shlex.quote(sys.executable), shlex.quote(str(Path(sys.executable).with_name("tensorcli")))
 SIZES = {"4KiB": 2**12, "64MiB": 2**26, "1GiB": 2**30, "4GiB": 2**32}
-PATIENCE = 60  # seconds, for a rival that thrashes under a memory cap
+PATIENCE = 60  # seconds; a script may thrash under a memory cap
+BEHIND = 2  # seconds. A script this far behind another has lost; a closer one may just have had a slow run.
 
 
 class Run(NamedTuple):
@@ -57,39 +60,40 @@ def contenders(job: Job, nbytes: int) -> dict[str, str]:
     return {name: line.replace("QUARTER", str(nbytes // 4)) for name, line in lines.items()}
 
 
-def prepare(job: Job, line: str) -> None:
+def prepare(job: Job, line: str, nbytes: int) -> None:
     shutil.rmtree("out", ignore_errors=True)
     os.mkdir("out")
     if "--in-place" in line or ", None)" in line:
         shutil.copy(job.inputs, "out/0.npy")
     os.sync()
     if job.cold:
-        with open(job.inputs, "rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        machine.drop_from_cache(job.inputs)
+    if job.sized:
+        machine.touch_free_memory(3 * nbytes)
 
 
-@contextmanager
-def memory_cap(nbytes: int) -> Iterator[str]:
-    """A shell prefix that puts a process in a new control group. It needs Linux and root."""
-    version_1 = Path("/sys/fs/cgroup/memory")
-    group = (version_1 if version_1.is_dir() else version_1.parent) / f"tensorcli-benchmark-{os.getpid()}"
-    group.mkdir()
-    try:
-        (group / ("memory.limit_in_bytes" if version_1.is_dir() else "memory.max")).write_text(str(nbytes))
-        yield f"echo $$ > {group}/cgroup.procs; "
-    finally:
-        group.rmdir()
-
-
-def timed(line: str) -> Run | None:
+def timed(line: str, patience: float) -> Run | None:
     """None if it failed, or was killed."""
     with open("stdout", "wb") as stdout, open("stderr", "wb") as stderr:
         start = time.perf_counter()
         child = subprocess.Popen(["sh", "-c", line], stdout=stdout, stderr=stderr)
+        killer = Timer(patience, os.kill, (child.pid, signal.SIGKILL))
+        killer.daemon = True
+        killer.start()
         _, child.returncode, usage = os.wait4(child.pid, 0)
         seconds = time.perf_counter() - start
+        killer.cancel()
     mib = usage.ru_maxrss >> (20 if sys.platform == "darwin" else 10)
     return None if child.returncode else Run(seconds, mib, usage.ru_inblock * 512)
+
+
+def start_up() -> float:
+    """Of a command that has next to nothing to do."""
+    Path("empty").touch()
+    runs = [
+        timed(f"exec {TENSORCLI} convert empty --raw uint8 -f -o empty.tview", PATIENCE) for _ in range(15)
+    ]
+    return min(runs).seconds
 
 
 def result_of(job: Job, name: str) -> str:
@@ -107,66 +111,91 @@ def result_of(job: Job, name: str) -> str:
     return subprocess.check_output([sys.executable, HERE / "checksum.py"], text=True)
 
 
-def race(job: Job, lines: dict[str, str], runs: int) -> dict[str, list[Run]]:
+def best_rival(times: dict[str, list[Run]]) -> Run | None:
+    return min(
+        (run for name, runs in times.items() if name.startswith("rival") for run in runs), default=None
+    )
+
+
+def race(job: Job, lines: dict[str, str], nbytes: int, runs: int) -> dict[str, list[Run]]:
     times: dict[str, list[Run]] = {name: [] for name in lines}
     results = set()
     for turn in range(runs):
         for name, line in list(lines.items()):
-            if turn > 1 and name in ("api", "limit"):
-                continue  # they are there for comparison, and vary little
-            prepare(job, line)
-            if not (run := timed(line)):
-                if name in ("cli", "api"):
-                    sys.exit(f"failed: {line}\n{Path('stderr').read_text()}")
-                del lines[name], times[name]  # out of memory, or of patience
+            if turn > runs // 2 and name in ("api", "limit"):
+                continue  # they are there for comparison
+            leader = best_rival(times) if name.startswith("rival") else None
+            prepare(job, line, nbytes)
+            run = timed(line, leader.seconds + BEHIND if leader else PATIENCE)
+            if not run and name in ("cli", "api"):
+                sys.exit(f"failed: {line}\n{Path('stderr').read_text()}")
+            if not run:
+                if not times[name] or min(times[name]) != leader:
+                    del lines[name]  # out of memory, or of patience
                 continue
             times[name].append(run)
-            if turn == 0 and name in ("cli", "api", "rival 0"):
+            if turn == 0 and name != "limit" and not leader:
                 results.add(result_of(job, name))
-        rivals = {name: min(found).seconds for name, found in times.items() if name.startswith("rival")}
-        # Only a rival that is seconds behind has lost. A closer one may just have had a slow run.
-        for name in (name for name in rivals if rivals[name] > min(rivals.values()) + 2):
-            lines.pop(name, None)
     if len(results) != 1 or (results == {"[]\n"} and not job.answer):
         sys.exit(f"the outputs differ: {job.command}")
     return times
 
 
-def row(name: str, job: Job, times: dict[str, list[Run]]) -> str:
-    cli, api = min(times["cli"]), min(times["api"])
-    rival = min((min(found) for key, found in times.items() if key.startswith("rival")), default=None)
-    cells = [name, f"{cli.seconds:.3f}", f"{api.seconds:.3f}", f"{rival.seconds:.3f}" if rival else "killed"]
-    cells += [f"{min(times['limit']).seconds:.3f}" if "limit" in times else ""]
-    cells += [f"**{rival.seconds / cli.seconds:.2f}**" if rival else ""]
-    cells += [str(max(run.mib for run in times["cli"])), str(rival.mib) if rival else ""]
+def verdict(job: Job, speed_up: float, cli: Run, floor: float, mib: int) -> str:
+    """The goal is the job's own ratio, or else 2x, or else to win and be within 1.2x of the floor."""
+    if mib > job.most_mib:
+        return "missed: memory"
+    if speed_up >= (job.goal or 2):
+        return "met"
+    return "at the limit" if not job.goal and speed_up >= 1 and cli.seconds <= 1.2 * floor else "missed"
+
+
+def row(name: str, job: Job, times: dict[str, list[Run]], overhead: float | None) -> str:
+    cli, api, rival = min(times["cli"]), min(times["api"]), best_rival(times)
+    limit, mib = min(times.get("limit", ()), default=None), max(run.mib for run in times["cli"])
+    speed_up = rival.seconds / cli.seconds if rival else math.inf
     if job.capped:
-        cells[0] += f" (read {cli.disk_read / os.path.getsize(job.inputs):.1f}x its size from disk)"
+        name += f" (read {cli.disk_read / os.path.getsize(job.inputs):.1f}x its size from disk)"
+    cells = [name, f"{cli.seconds:.3f}", f"{api.seconds:.3f}", f"{rival.seconds:.3f}" if rival else "killed"]
+    cells += [f"{limit.seconds:.3f}" if limit else "", f"**{speed_up:.2f}**" if rival else ""]
+    cells += [str(mib), str(rival.mib) if rival else ""]
+    cells += [
+        verdict(job, speed_up, cli, overhead + (limit.seconds if limit else 0), mib) if overhead else ""
+    ]
     return f"| {' | '.join(cells)} |"
 
 
-def table(size: str, names: list[str], runs: int) -> None:
-    nbytes = SIZES[size]
+def applies(job: Job, size: str) -> bool:
+    if (not job.sized and size != "1GiB") or (job.cold and (SIZES[size] < 2**30 or not machine.LINUX)):
+        return False
+    return (machine.LINUX_ROOT or not job.capped) and (machine.HAS_XFS or not job.xfs)
+
+
+def make_inputs(job: Job, nbytes: int) -> None:
     side = str(math.isqrt(nbytes // 4))
-    print(f"\n### {size}\n\n| job | CLI s | API s | script s | limit s | speed-up | MiB | script MiB |")
-    print("|---|--:|--:|--:|--:|--:|--:|--:|")
-    for name in names:
-        job = JOBS[name]
-        if (not job.sized and size != "1GiB") or (job.cold and (nbytes < 2**30 or sys.platform != "linux")):
-            continue
-        for stale in set(os.listdir()) - set(job.inputs.split()):
-            shutil.rmtree(stale) if os.path.isdir(stale) else os.unlink(stale)
-        for missing in set(job.inputs.split()) - set(os.listdir()):
-            subprocess.run([sys.executable, HERE / "inputs.py", missing, side, side], check=True)
-        lines = contenders(job, nbytes)
-        if not job.capped:
-            print(row(name, job, race(job, lines, runs)), flush=True)
-        elif os.geteuid() == 0:
-            with memory_cap(nbytes // 4) as prefix:
-                lines = {
-                    key: prefix + line.replace("exec ", f"exec timeout {PATIENCE} ")
-                    for key, line in lines.items()
-                }
-                print(row(name, job, race(job, lines, 1)), flush=True)
+    for stale in set(os.listdir()) - set(job.inputs.split()):
+        shutil.rmtree(stale) if os.path.isdir(stale) else os.unlink(stale)
+    for name in job.inputs.split():
+        if not os.path.exists(name):
+            subprocess.run([sys.executable, HERE / "inputs.py", name, side, side], check=True)
+
+
+def table(size: str, names: list[str], runs: int) -> None:
+    nbytes, overhead = SIZES[size], start_up()
+    print(f"\n### {size}\n\nStart-up: {overhead:.3f} s.\n")
+    print("| job | CLI s | API s | script s | limit s | speed-up | MiB | script MiB | goal |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|---|")
+    for name in (name for name in names if applies(JOBS[name], size)):
+        job, lines = JOBS[name], contenders(JOBS[name], nbytes)
+        make_inputs(job, nbytes)
+        with ExitStack() as stack:
+            if job.xfs:
+                stack.enter_context(machine.on_xfs(job.inputs))
+            if job.capped:
+                prefix = stack.enter_context(machine.memory_cap(nbytes // 4))
+                lines = {key: prefix + line for key, line in lines.items()}
+            times = race(job, lines, nbytes, 1 if job.capped else runs)
+            print(row(name, job, times, overhead if size == "1GiB" else None), flush=True)
 
 
 if __name__ == "__main__":
@@ -175,7 +204,6 @@ if __name__ == "__main__":
     parser.add_argument("--sizes", default=",".join(SIZES))
     parser.add_argument("--runs", type=int, default=7)
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        for size in arguments.sizes.split(","):
+    for size in arguments.sizes.split(","):
+        with tempfile.TemporaryDirectory() as folder, chdir(folder):
             table(size, arguments.jobs, arguments.runs)
