@@ -20,7 +20,7 @@ class Job(NamedTuple):
 
 
 def loaded_or_mapped(source: str, script: str) -> list[str]:
-    return [f"a = np.load('{source}', mmap_mode={mode!r})\n{script}" for mode in (None, "r")]
+    return [f"a = np.load('{source}', mmap_mode={mode!r})\n{script}" for mode in ("r", None)]
 
 
 def with_torch(source: str, steps: str) -> str:

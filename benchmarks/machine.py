@@ -1,4 +1,4 @@
-"""The conditions that a job runs under: the cache, free memory, a memory cap, a filesystem that clones."""
+"""The conditions that a job runs under: a cold cache, a memory cap, a filesystem that clones."""
 
 import os
 import shutil
@@ -11,16 +11,6 @@ from pathlib import Path
 LINUX = sys.platform == "linux"
 LINUX_ROOT = LINUX and os.geteuid() == 0
 HAS_XFS = LINUX_ROOT and bool(shutil.which("mkfs.xfs"))
-TOUCH = """import mmap
-pages = mmap.mmap(-1, %d, mmap.MAP_PRIVATE); pages.madvise(mmap.MADV_HUGEPAGE)
-for at in range(0, len(pages), 1 << 21): pages[at] = 1"""
-
-
-def touch_free_memory(nbytes: int) -> None:
-    """A virtual machine may hand idle memory back to its host. The next to use it would pay triple."""
-    if LINUX:
-        half = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
-        subprocess.run([sys.executable, "-Sc", TOUCH % min(nbytes, half)], check=True)
 
 
 def drop_from_cache(path: str) -> None:

@@ -1,7 +1,7 @@
 """Time every job as whole processes: the command, the Python API, the rival scripts, and the machine's limit.
 
 Contenders take turns, outputs are deleted and the disk is synced between runs, and the best run counts.
-The first run of each is checked: all must give the same values. Prints a Markdown table for each size.
+The command, the API and the first script must give the same values. Prints a Markdown table for each size.
 """
 
 import argparse
@@ -60,7 +60,7 @@ def contenders(job: Job, nbytes: int) -> dict[str, str]:
     return {name: line.replace("QUARTER", str(nbytes // 4)) for name, line in lines.items()}
 
 
-def prepare(job: Job, line: str, nbytes: int) -> None:
+def prepare(job: Job, line: str) -> None:
     shutil.rmtree("out", ignore_errors=True)
     os.mkdir("out")
     if "--in-place" in line or ", None)" in line:
@@ -68,8 +68,6 @@ def prepare(job: Job, line: str, nbytes: int) -> None:
     os.sync()
     if job.cold:
         machine.drop_from_cache(job.inputs)
-    if job.sized:
-        machine.touch_free_memory(3 * nbytes)
 
 
 def timed(line: str, patience: float) -> Run | None:
@@ -117,24 +115,30 @@ def best_rival(times: dict[str, list[Run]]) -> Run | None:
     )
 
 
-def race(job: Job, lines: dict[str, str], nbytes: int, runs: int) -> dict[str, list[Run]]:
+def turn_of(job: Job, line: str, runs: int, patience: float) -> list[Run]:
+    """Two runs in a row: a virtual machine hands idle memory to its host, and the first run gets it back."""
+    done = []
+    for _ in range(min(runs, 2)):
+        prepare(job, line)
+        done.append(timed(line, patience))
+    return [run for run in done if run] if done[-1] else []
+
+
+def race(job: Job, lines: dict[str, str], runs: int) -> dict[str, list[Run]]:
     times: dict[str, list[Run]] = {name: [] for name in lines}
     results = set()
-    for turn in range(runs):
+    for done in range(0, runs, 2):
         for name, line in list(lines.items()):
-            if turn > runs // 2 and name in ("api", "limit"):
+            if done > 2 and name in ("api", "limit"):
                 continue  # they are there for comparison
             leader = best_rival(times) if name.startswith("rival") else None
-            prepare(job, line, nbytes)
-            run = timed(line, leader.seconds + BEHIND if leader else PATIENCE)
-            if not run and name in ("cli", "api"):
+            turn = turn_of(job, line, runs - done, leader.seconds + BEHIND if leader else PATIENCE)
+            if not turn and name in ("cli", "api"):
                 sys.exit(f"failed: {line}\n{Path('stderr').read_text()}")
-            if not run:
-                if not times[name] or min(times[name]) != leader:
-                    del lines[name]  # out of memory, or of patience
-                continue
-            times[name].append(run)
-            if turn == 0 and name != "limit" and not leader:
+            times[name] += turn
+            if not times[name]:
+                del lines[name]  # out of memory, or of patience
+            elif not done and name != "limit" and not leader:
                 results.add(result_of(job, name))
     if len(results) != 1 or (results == {"[]\n"} and not job.answer):
         sys.exit(f"the outputs differ: {job.command}")
@@ -194,7 +198,7 @@ def table(size: str, names: list[str], runs: int) -> None:
             if job.capped:
                 prefix = stack.enter_context(machine.memory_cap(nbytes // 4))
                 lines = {key: prefix + line for key, line in lines.items()}
-            times = race(job, lines, nbytes, 1 if job.capped else runs)
+            times = race(job, lines, 1 if job.capped else runs)
             print(row(name, job, times, overhead if size == "1GiB" else None), flush=True)
 
 
@@ -202,7 +206,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", default=list(JOBS), help=", ".join(JOBS))
     parser.add_argument("--sizes", default=",".join(SIZES))
-    parser.add_argument("--runs", type=int, default=7)
+    parser.add_argument("--runs", type=int, default=6)
     arguments = parser.parse_args()
     for size in arguments.sizes.split(","):
         with tempfile.TemporaryDirectory() as folder, chdir(folder):
