@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorcli.engine import convert
-from tensorcli.engine.blocks import windows
+from tensorcli.engine.blocks import block_bytes, crop, item_bytes, source_orders, windows
 from tensorcli.engine.boxes import (
     CACHE_LINE,
     Order,
@@ -80,7 +80,14 @@ def in_c_order(array: Array) -> Array:
 
 
 def read_in_c_order(tensor: Tensor) -> Array:
-    return in_c_order(read(tensor))
+    """A large block is filled from small ones, so that it is held once and its sources stay in cache."""
+    count = block_bytes(tensor) // item_bytes(tensor)
+    if tensor.layout.numel <= max(2 * count, 1):
+        return in_c_order(read(tensor))
+    out, order = empty(tensor), source_orders(tensor)[0]
+    for box in cut(whole_box(tensor.shape), grown(tensor.shape, order, count), order):
+        read(crop(tensor, box), out[box])
+    return out
 
 
 def as_buffer(array: Array) -> memoryview:

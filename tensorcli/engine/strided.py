@@ -93,7 +93,7 @@ def _copy_tiles(move: Move, tiles: Sequence[Box], shortest_row: int) -> None:
             else:
                 from tensorcli.engine import arrays
 
-                writer.scatter(arrays.as_buffer(arrays.read(block)), move.at, *rows_of(place))
+                writer.scatter(arrays.as_buffer(arrays.read_in_c_order(block)), move.at, *rows_of(place))
 
 
 def _stream(move: Move) -> None:
