@@ -12,7 +12,7 @@ from tensorcli.errors import Refusal, TensorError
 from tensorcli.kernel.dtypes import NUMPY_CODES, DType
 
 Array = NDArray[Any]
-_STEP = 1 << 18  # values at a time, which bounds the temporaries and keeps them in cache
+_STEP = 1 << 19  # values at a time: it bounds the temporaries, and threads seldom wait for the GIL
 
 
 @cache
