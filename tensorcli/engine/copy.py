@@ -65,11 +65,7 @@ def moves_of(placed: Iterable[tuple[Tensor, int]], target: Target) -> list[Move]
                 moves.append(Move(tensor, target, at))
             else:
                 start = storage.start + tensor.layout.offset
-                if (
-                    run
-                    and run.source is storage.source
-                    and (start - run.start, at - run_at) == (run.size,) * 2
-                ):
+                if run and run.source is storage.source and start - run.start == at - run_at == run.size:
                     run.size += nbytes
                 else:
                     if run:

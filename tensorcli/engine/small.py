@@ -35,12 +35,12 @@ def _plain_cast(tensor: Tensor) -> object:
 
 
 def _batches(moves: Sequence[Move]) -> Iterator[Sequence[Move]]:
+    """Neighbours in the target that are one kind of cast."""
     first, kind, end = 0, None, 0
     for number, (tensor, _, at) in enumerate(moves):
         before, kind = kind, _plain_cast(tensor)
-        if number and (
-            kind is None or kind != before or at != end or at - moves[first].at > tuning.LONG_WRITE
-        ):
+        fits = kind is not None and kind == before and at == end and at - moves[first].at <= tuning.LONG_WRITE
+        if number and not fits:
             yield moves[first:number]
             first = number
         end = at + tensor.nbytes

@@ -12,6 +12,7 @@ from tensorcli.engine.blocks import crop, in_jobs, ordered_extents, source_order
 from tensorcli.engine.boxes import Box, cut, whole_box
 from tensorcli.engine.convert import Array
 from tensorcli.engine.values import numbers_of, readable
+from tensorcli.errors import TensorError
 from tensorcli.tensor import Computed, Tensor
 
 BINS = 10
@@ -84,6 +85,11 @@ def _of_block(numbers: Array) -> Stats:
         low, high = numbers.min(), numbers.max()
     zeros = int(np.count_nonzero(numbers == 0)) if low <= 0 <= high else 0
     wide, size = numbers.astype(np.float64), max(abs(float(low)), abs(float(high)))
+    if math.isinf(size):
+        raise TensorError(
+            "it holds a long double beyond the range of float64, in which stats are worked out",
+            "cast --dtype float64 --lossy clamps such values",
+        )
     scale = 1.0 if 1e-100 < size < 1e100 or not size else size  # or the squares would leave float64's range
     if scale != 1:
         wide /= scale

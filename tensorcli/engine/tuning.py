@@ -2,6 +2,8 @@
 
 import os
 
+from tensorcli.storage.system import WORTH_CLONING
+
 _cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 WORKERS = min(_cores, 4)  # past a few threads, memory bandwidth and the GIL are the limits
 
@@ -16,5 +18,5 @@ SHORT_WRITE = 96 << 10  # likewise; a short write also leaves the page cache in 
 LONG_WRITE = 512 << 10  # past this, longer is no faster
 ROW = 1024  # rows this long go to pwritev as they are, with no numpy
 FEW_ROWS = 1 << 15  # and so do rows of any length, if a whole run has no more than this
-LARGE_FILE = 1 << 20  # worth cloning and preallocating
+LARGE_FILE = WORTH_CLONING  # and worth preallocating
 WORTH_A_THREAD = 128 << 10

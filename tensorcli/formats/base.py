@@ -9,13 +9,12 @@ from tensorcli.bundle import Bundle
 from tensorcli.errors import DamagedFile, TensorError
 from tensorcli.kernel.dtypes import DType
 from tensorcli.storage.sources import Source
-from tensorcli.storage.system import CLONE_BLOCK, Buffer
+from tensorcli.storage.system import CLONE_BLOCK, WORTH_CLONING, Buffer
 from tensorcli.tensor import Tensor, leaves
 from tensorcli.text import shortened
 
 # A file is segments laid end to end: bytes as they are, and tensors in C order.
 Segment = bytes | Tensor
-WORTH_CLONING = 1 << 20
 
 
 class Archive(NamedTuple):

@@ -15,6 +15,7 @@ from typing import Any
 Buffer = bytes | bytearray | memoryview
 
 CLONE_BLOCK = 4096
+WORTH_CLONING = 1 << 20
 _FICLONE, _FICLONERANGE = 0x40049409, 0x4020940D
 _PIPE = 1 << 20  # the most that Linux allows by default
 _MOST_BUFFERS = 1024  # IOV_MAX, on Linux and macOS alike

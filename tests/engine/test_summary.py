@@ -60,3 +60,9 @@ def test_the_histogram_is_exact_when_small_and_close_when_sampled():
     assert list(stats_of(values[:5000]).histogram) == np.histogram(values[:5000])[0].tolist()
     values[::2] += 9  # a sample at even steps would see only these
     assert stats_of(values).histogram == pytest.approx(np.histogram(values)[0], abs=len(values) / 100)
+
+
+@pytest.mark.skipif(np.finfo("longdouble").maxexp <= 1024, reason="a long double is a float64 here")
+def test_long_doubles_past_float64_are_refused(cli):
+    np.save("a.npy", np.array([1, "1e400"], "longdouble"))
+    cli.refuses("stats a.npy", "a.npy", "tensor 'a'", "beyond the range of float64")
