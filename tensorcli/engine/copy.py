@@ -1,12 +1,13 @@
 """The one primitive: put tensors, in C order, at offsets of files. Each move takes the cheapest route.
 
-route    for                                   how
-range    unbroken bytes of a local file        clone, else copy in the kernel where that is faster
-sweep    strided parts of one storage          read each band once, and serve every part from it
-tile     any other layout                      blocks shaped so that reads and writes are both long
-shuffle  a transpose too large for one tile    two passes of long reads and writes
-small    casts and joins of a few kilobytes    no planning; neighbours are converted in one call
-stream   bytes that come only in order         compressed members, and values packed into bytes
+route    for                                    how
+range    unbroken bytes of a local file         clone, else copy in the kernel where that is faster
+sweep    strided parts of one storage           read each band once, and serve every part from it
+tile     any other layout                       blocks shaped so that reads and writes are both long
+shuffle  a transpose too large for one tile     two passes of long reads and writes
+small    casts and joins of a few kilobytes     no planning; neighbours are converted in one call
+inflate  unbroken parts of a compressed member  one pass serves them all
+stream   values packed into bytes               in order
 """
 
 from collections import defaultdict

@@ -25,13 +25,16 @@ def spilled(tensor: Tensor) -> Tensor:
     return Tensor(spill([tensor])[0], dense(tensor.dtype, tensor.shape))
 
 
-def streams_whole(tensor: Tensor) -> bool:
-    return isinstance(tensor.storage, Member) and tensor.whole
+def staged_moves(moves: Sequence[Move], in_order: bool = False) -> Sequence[Move]:
+    """Unbroken parts of a compressed member need no staging: it inflates straight into their targets.
 
+    If the moves are to be made one by one, `in_order`, that holds only for a whole member.
+    """
 
-def staged_moves(moves: Sequence[Move]) -> Sequence[Move]:
-    """A whole compressed member needs no staging to be copied: it inflates straight into its target."""
-    others = [m for m in moves if type(m.tensor.storage) is not Extent and not streams_whole(m.tensor)]
+    def streams(tensor: Tensor) -> bool:
+        return isinstance(tensor.storage, Member) and (tensor.whole if in_order else tensor.layout.contiguous)
+
+    others = [m for m in moves if type(m.tensor.storage) is not Extent and not streams(m.tensor)]
     if not others:
         return moves
     before = [move.tensor for move in others]

@@ -11,7 +11,7 @@ from tensorcli.tensor import Tensor
 
 def chunks(tensors: Sequence[Tensor]) -> Iterator[memoryview]:
     """Their C-order bytes, end to end. A chunk is good until the next is asked for."""
-    for move in staged_moves(moves_in_order(tensors)):
+    for move in staged_moves(moves_in_order(tensors), in_order=True):
         for chunk in _chunks_of(move.tensor):
             yield chunk
             advance(len(chunk))

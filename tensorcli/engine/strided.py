@@ -1,4 +1,4 @@
-"""The tile and stream routes, and the choice of route for bytes that must pass through this process."""
+"""The tile, inflate and stream routes, and the choice of route for bytes that must pass through this process."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -23,15 +23,19 @@ def plan_jobs(moves: Sequence[Move]) -> tuple[list[Job], list[Job]]:
     shuffles: list[Job] = []
     siblings: dict[object, list[Move]] = defaultdict(list)
     small: dict[Target, list[Move]] = defaultdict(list)
+    members: dict[Member, list[Move]] = defaultdict(list)
     shortest_row = _shortest_row([move.tensor for move in moves])
     for move in moves:
         storage, layout = move.tensor.storage, move.tensor.layout
-        if isinstance(storage, Member) or layout.dtype.packed:
+        if isinstance(storage, Member):
+            members[storage].append(move)
+        elif layout.dtype.packed:
             jobs.append(partial(_stream, move))
         elif move.tensor.nbytes <= tuning.SHORT_READ and not isinstance(storage, Extent):
             small[move.target].append(move)
         else:
             siblings[storage, outer_steps(layout)].append(Move(unpacked(move.tensor), *move[1:]))
+    jobs += [partial(_inflate, member, group) for member, group in members.items()]
     if small:
         from tensorcli.engine.small import copy_small
 
@@ -94,6 +98,23 @@ def _copy_tiles(move: Move, tiles: Sequence[Box], shortest_row: int) -> None:
                 from tensorcli.engine import arrays
 
                 writer.scatter(arrays.as_buffer(arrays.read_in_c_order(block)), move.at, *rows_of(place))
+
+
+def _inflate(member: Member, moves: Sequence[Move]) -> None:
+    """One pass serves every part. It goes on to the end, where the CRC is checked."""
+    waiting = sorted(moves, key=lambda move: -move.tensor.layout.offset)
+    begun: list[Move] = []
+    end = 0
+    for chunk in member.chunks():
+        start, end = end, end + len(chunk)
+        while waiting and waiting[-1].tensor.layout.offset < end:
+            begun.append(waiting.pop())
+        for tensor, target, at in begun:
+            lead = tensor.layout.offset - start  # negative, once its first bytes are written
+            with Writer(target) as writer:
+                writer.write([chunk[max(lead, 0) : lead + tensor.nbytes]], at + max(-lead, 0))
+        begun = [move for move in begun if move.tensor.layout.offset + move.tensor.nbytes > end]
+        workers.advance(0)
 
 
 def _stream(move: Move) -> None:

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from functools import cache
 from threading import Event, Lock, Semaphore, Thread
 from typing import TypeVar
 
 from tensorcli.engine import tuning
+from tensorcli.storage.system import keep_freed_blocks
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -54,13 +54,6 @@ def advance(nbytes: int) -> None:
             meter.done += nbytes
 
 
-@cache
-def _keep_freed_blocks() -> None:
-    """glibc hands large freed blocks back to the kernel, and then pays a page fault for every 4 KiB of the
-    next. Once it has seen a block of some size freed, it keeps smaller ones. This one is never touched."""
-    bytes(31 << 20)
-
-
 def spread(work: Callable[[Item], Result], items: Sequence[Item], nbytes: int) -> list[Result]:
     """`map`, on threads if `nbytes` of work is worth them. The first failure stops the rest.
 
@@ -68,7 +61,7 @@ def spread(work: Callable[[Item], Result], items: Sequence[Item], nbytes: int) -
     """
     if len(items) < 2 or nbytes < tuning.WORTH_A_THREAD * len(items) or _stop.get():
         return [work(item) for item in items]
-    _keep_freed_blocks()
+    keep_freed_blocks()
     stop, finished, pending = Event(), Semaphore(0), enumerate(items)
     results: dict[int, Result] = {}
     failures: list[BaseException] = []

@@ -6,6 +6,7 @@ from typing import Any
 
 from tensorcli.errors import DamagedFile, about
 from tensorcli.storage.sources import Source
+from tensorcli.storage.system import keep_freed_blocks
 
 CHUNK = 1 << 20
 REMOTE_CHUNK = 8 << 20
@@ -66,7 +67,7 @@ class Member(Storage):
     def chunks(self, step: int = CHUNK) -> Generator[memoryview, None, None]:
         crc, left = 0, self.skip + self.size
         with about(f"{self.stored.source.name}: member {self.name}"):
-            for chunk in self._inflated(step) if self.method else self.stored.chunks(0, self.stored.size):
+            for chunk in self._unchecked(step):
                 crc = zlib.crc32(chunk, crc)
                 header_left = max(0, left - self.size)
                 left -= len(chunk)
@@ -79,6 +80,12 @@ class Member(Storage):
                     f"its bytes are damaged: their CRC is {crc:08x}, but the archive records {self.crc:08x}",
                     "fetch or copy the file again",
                 )
+
+    def _unchecked(self, step: int) -> Iterator[memoryview]:
+        if not self.method:
+            return self.stored.chunks(0, self.stored.size)
+        worth_a_thread = step >= CHUNK and self.size > 16 * step  # a smaller step is a look at the header
+        return _one_ahead(self._inflated(step)) if worth_a_thread else self._inflated(step)
 
     def _inflated(self, step: int) -> Iterator[memoryview]:
         # Not zipfile's reader: that inflates bzip2 and lzma without a bound on memory.
@@ -104,6 +111,18 @@ class Member(Storage):
                 at += len(data)
                 if not data:
                     return
+
+
+def _one_ahead(chunks: Iterator[memoryview]) -> Iterator[memoryview]:
+    """Another thread inflates the next chunk, while this one checks and writes the last."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    keep_freed_blocks()
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, chunks, None)
+        while (chunk := coming.result()) is not None:
+            coming = pool.submit(next, chunks, None)
+            yield chunk
 
 
 class CheckedExtent(Extent):

@@ -43,6 +43,13 @@ def _call_libc(function: str, *arguments: object) -> None:
             raise OSError(code, os.strerror(code))
 
 
+@cache
+def keep_freed_blocks() -> None:
+    """glibc hands large freed blocks back to the kernel, and then pays a page fault for every 4 KiB of the
+    next. Once it has seen a block of some size freed, it keeps smaller ones. This one is never touched."""
+    bytes(31 << 20)
+
+
 def blank(nbytes: int) -> memoryview:
     """A large buffer. In huge pages it costs a fault for every 2 MiB, where a bytearray has one for 4 KiB."""
     import mmap

@@ -24,7 +24,7 @@ def routes(monkeypatch):
         real = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *arguments: taken.update([name]) or real(*arguments))
 
-    for name in ("_copy_tiles", "_stream", "_rows"):
+    for name in ("_copy_tiles", "_inflate", "_rows"):
         count(strided, name)
     count(sweep, "_sweep")
     count(ranges, "copy_ranges")
@@ -217,3 +217,30 @@ def test_a_compressed_member_is_inflated_once_for_all_its_parts(output, cli, mon
     monkeypatch.setattr(storages.Member, "chunks", lambda *a, **k: calls.append(k) or real(*a, **k))
     cli("split a.npz --num 20 -o", output)
     assert calls.count({}) == 1
+
+
+@pytest.mark.parametrize("unit", [1, 16, 1024])
+def test_unbroken_parts_of_a_compressed_member_need_no_scratch_space(unit, shrink, routes):
+    shrink(unit)
+    array = counting(100, 50)
+    np.savez_compressed("a.npz", x=array)
+    parts = {
+        "all": np.s_[:],
+        "head": np.s_[:7],
+        "overlap": np.s_[3:60],
+        "one": np.s_[60, 1],
+        "tail": np.s_[90:],
+    }
+    tensor = tc.open("a.npz")["x"]
+    tc.save({name: tensor[index] for name, index in parts.items()}, "out.safetensors")
+    holds("out.safetensors", {name: array[index] for name, index in parts.items()})
+    assert routes == {"_inflate": 1}
+
+
+def test_damage_after_the_wanted_part_of_a_large_member_is_found(cli, shrink):
+    shrink(4)
+    np.savez_compressed("a.npz", x=counting(100, 50))
+    with open("a.npz", "r+b") as file:
+        file.seek(os.path.getsize("a.npz") - 200)
+        file.write(b"damage")
+    cli.refuses("view a.npz --slice :2 -o out.npy", "a.npz: member x")
