@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from tensorcli.engine.workers import advance
 from tensorcli.errors import about
@@ -27,15 +27,24 @@ class Writer:
 
     def __enter__(self) -> "Writer":
         where = self.target.where
-        with about(self.target.name):
+        try:
             self.fd = os.open(where, os.O_RDWR) if isinstance(where, str) else os.dup(where.descriptor().fd)
+        except OSError as error:
+            self._fail(error)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        try:
+            os.close(self.fd)
+        except OSError as late:  # a network filesystem reports a full disk here
+            error = late
+        if isinstance(error, OSError):
+            self._fail(error)
+
+    def _fail(self, error: OSError) -> NoReturn:
+        """Not a `with` around each call: a wide split opens its targets many thousands of times."""
         with about(self.target.name):
-            os.close(self.fd)  # a network filesystem reports a full disk here
-            if isinstance(error, OSError):
-                raise error
+            raise error
 
     def write(self, buffers: Sequence[Buffer], at: int) -> int:
         nbytes = system.write_at(self.fd, buffers, at)
@@ -44,8 +53,9 @@ class Writer:
 
     def scatter(self, data: memoryview, at: int, starts: Sequence[int], length: int) -> None:
         """Write `data` as rows of that length, each at `at` plus its start."""
-        for start, done in zip(starts, range(0, len(data), length)):
-            system.write_at(self.fd, [data[done : done + length]], at + start)
+        done = 0
+        for start in starts:
+            done += system.write_one(self.fd, data[done : done + length], at + start)
         advance(len(data))
 
 

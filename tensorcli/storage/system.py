@@ -77,6 +77,13 @@ def read_each(fd: int, buffers: Sequence[memoryview], offsets: Sequence[int]) ->
             read_at(fd, buffer, offset)
 
 
+def write_one(fd: int, data: memoryview, offset: int) -> int:
+    done = os.pwritev(fd, (data,), offset)
+    while done < len(data):
+        done += os.pwritev(fd, (data[done:],), offset + done)
+    return done
+
+
 def write_at(fd: int, buffers: Sequence[Buffer], offset: int) -> int:
     """Returns how many bytes that was."""
     at = offset
@@ -84,9 +91,7 @@ def write_at(fd: int, buffers: Sequence[Buffer], offset: int) -> int:
         batch = buffers[first : first + _MOST_BUFFERS]
         done = os.pwritev(fd, batch, at)
         if done < sum(map(len, batch)):
-            rest = memoryview(b"".join(batch))
-            while done < len(rest):
-                done += os.pwritev(fd, [rest[done:]], at + done)
+            done += write_one(fd, memoryview(b"".join(batch))[done:], at + done)
         at += done
     return at - offset
 
