@@ -8,6 +8,7 @@ import tempfile
 
 from run import TENSORCLI, timed
 
+PATIENCE = 600  # seconds
 SPARSE = "np.lib.format.open_memmap('in.npy', 'w+', 'float32', (n * 2**13, 2**15))"
 TENSORS = "save_file({f'h.{i}.w': np.ones(16, 'f4') for i in range(n)}, 'in.safetensors')"
 MATRIX = "np.save('in.npy', np.ones((n * 16, 64), 'f4'))"
@@ -33,7 +34,7 @@ def measure(make: str, command: str, n: int) -> str:
     script = f"import numpy as np; from safetensors.numpy import save_file; n = {n}; {make}"
     subprocess.run([sys.executable, "-c", script], check=True)
     os.sync()
-    run = timed(f"exec {TENSORCLI} {command.format(n=n)}") or sys.exit(f"failed: {command}")
+    run = timed(f"exec {TENSORCLI} {command.format(n=n)}", PATIENCE) or sys.exit(f"failed: {command}")
     shutil.rmtree("out", ignore_errors=True)
     return f"{run.seconds:.2f} s, {run.mib} MiB"
 

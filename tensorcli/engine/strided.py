@@ -1,4 +1,4 @@
-"""The tile, inflate and stream routes, and the choice of route for bytes that must pass through this process."""
+"""The tile, inflate and stream routes, and the choice of route for bytes that enter this process."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

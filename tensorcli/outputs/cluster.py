@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import CancelledError, Executor, as_completed
+from concurrent.futures import CancelledError, Executor, Future, as_completed, wait
 from contextlib import contextmanager, suppress
 from glob import escape, glob
 from threading import Event, Thread
@@ -14,7 +14,7 @@ from tensorcli.engine.inputs import sources_of
 from tensorcli.errors import TensorError, about, missing_extra
 from tensorcli.outputs.fill import fill_files
 from tensorcli.outputs.plan import Output
-from tensorcli.outputs.temporary import Temporaries, create
+from tensorcli.outputs.temporary import Temporaries, create, remove_files
 from tensorcli.storage.sources import Scratch
 
 _SHARED = "every worker needs the inputs and the output folder, on a shared filesystem, at the same paths"
@@ -30,27 +30,42 @@ def fill_on(executor: Executor, files: Sequence[tuple[Output, str]]) -> int:
             _check_reachable(output)
             os.close(create(path, output))
     workers.expect(sum(output.nbytes for output, _ in files))
-    futures = {executor.submit(_fill_one, output, os.path.abspath(path)): output for output, path in files}
+    with _clearing_up([path for _, path in files]) as futures:
+        try:
+            for output, path in files:
+                futures[executor.submit(_fill_one, output, os.path.abspath(path))] = output
+            cloned = 0
+            for future in as_completed(futures):
+                cloned += future.result()
+                workers.advance(futures[future].nbytes)
+            return cloned
+        except (TensorError, OSError):
+            raise
+        except CancelledError:
+            raise TensorError("the cluster was lost: its scheduler, or every worker, has gone") from None
+        except Exception as error:  # whatever the executor says of a task that it could not run
+            hint = "every worker needs this version of tensorcli"
+            raise TensorError(f"the executor failed: {error!r}", hint) from error
+
+
+@contextmanager
+def _clearing_up(paths: Sequence[str]) -> Iterator[dict[Future[int], Output]]:
+    """Holds the tasks. After a failure, none of them is left to put a file in the output folder."""
+    futures: dict[Future[int], Output] = {}
     try:
-        cloned = 0
-        for future in as_completed(futures):
-            cloned += future.result()
-            workers.advance(futures[future].nbytes)
-        return cloned
-    except (TensorError, OSError):
+        yield futures
+    except BaseException:
+        begun = [future for future in futures if not future.cancel()]
+        remove_files([*paths, *_attempts(paths)])  # a task gives up when it finds its files gone
+        wait(begun)
         raise
-    except CancelledError:
-        raise TensorError("the cluster was lost: its scheduler, or every worker, has gone") from None
-    except Exception as error:  # whatever the executor says of a task that it could not run
-        hint = "every worker needs this version of tensorcli"
-        raise TensorError(f"the executor failed: {error!r}", hint) from error
     finally:
-        for future in futures:
-            future.cancel()
-        for run in {path.rpartition("-")[0] for _, path in files}:
-            for attempt in glob(f"{escape(run)}-*.tmp.*.tmp"):  # of workers that were killed
-                with suppress(OSError):
-                    os.unlink(attempt)
+        remove_files(_attempts(paths))  # of workers that were killed
+
+
+def _attempts(paths: Sequence[str]) -> list[str]:
+    runs = {path.rpartition("-")[0] for path in paths}
+    return [attempt for run in runs for attempt in glob(f"{escape(run)}-*.tmp.*.tmp")]
 
 
 def _check_reachable(output: Output) -> None:

@@ -4,7 +4,7 @@ import os
 import signal
 import stat
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 
@@ -38,6 +38,12 @@ def kept_mode(output: Output) -> int | None:
     return stat.S_IMODE(old.st_mode) if old and stat.S_ISREG(old.st_mode) else None
 
 
+def remove_files(paths: Iterable[str]) -> None:
+    for path in paths:
+        with suppress(OSError):
+            os.unlink(path)
+
+
 class Temporaries:
     def __init__(self) -> None:
         self.run = f"{PREFIX}{os.urandom(6).hex()}-"
@@ -52,9 +58,7 @@ class Temporaries:
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         with uninterrupted():
-            for path in self.files:
-                with suppress(OSError):
-                    os.unlink(path)
+            remove_files(self.files)
             for folder in reversed(self._made if error else self._hidden):
                 with suppress(OSError):
                     os.rmdir(folder)

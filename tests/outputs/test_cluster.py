@@ -5,14 +5,17 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from itertools import count
 from pathlib import Path
-from threading import Timer
+from threading import Barrier, Timer
 
 import numpy as np
 import pytest
 
 import tensorcli as tc
+from tensorcli.outputs.fill import fill_files
 from tests.support import counting, holds, save_tensors, shell, snapshot
 
 A = counting(64, 48)
@@ -37,6 +40,26 @@ def test_the_api_takes_any_executor():
             tc.save(tc.cast(tc.open("m.safetensors"), "int8"), "refused/{name}.npy", executor=processes)
     assert snapshot("local") == snapshot("processes") == snapshot("threads") and not os.path.exists("refused")
     holds("processes/2.npy", A[:, 32:].astype("int32"))
+
+
+def test_a_task_that_is_under_way_when_another_fails_leaves_nothing(monkeypatch):
+    both_begun, turns = Barrier(2), count()
+
+    def fail_or_lag(files):
+        both_begun.wait(10)
+        if next(turns) == 0:
+            raise tc.TensorError("the first task fails")
+        time.sleep(0.2)
+        seen.append(os.listdir("out"))
+        return fill_files(files)
+
+    seen = []
+    monkeypatch.setattr("tensorcli.outputs.cluster.fill_files", fail_or_lag)
+    parts = tc.split(tc.open("a.npy"), tc.Cut(2)).as_bundles()
+    with ThreadPoolExecutor(2) as threads:
+        with pytest.raises(tc.TensorError, match="the first task fails"):
+            tc.save(parts, "out/{i}.npy", executor=threads)
+        assert seen == [[]] and not os.path.exists("out")
 
 
 @pytest.mark.parametrize(
