@@ -63,7 +63,6 @@ def shrink(monkeypatch):
             "SHORT_WRITE": 24,
             "LONG_WRITE": 32,
             "ROW": 4,
-            "MAPPED_ROW": 8,
         }
         for name, size in sizes.items():
             monkeypatch.setattr(tuning, name, size * unit)

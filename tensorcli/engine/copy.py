@@ -2,7 +2,7 @@
 
 route    for                                    how
 range    unbroken bytes of a local file         clone, else copy in the kernel where that is faster
-sweep    strided parts of one storage           read or map each band once, and serve every part from it
+sweep    strided parts of one storage           read each band once, and serve every part from it
 tile     any other layout                       blocks shaped so that reads and writes are both long
 shuffle  a transpose too large for one tile     two passes of long reads and writes
 small    casts and joins of a few kilobytes     no planning; neighbours are converted in one call

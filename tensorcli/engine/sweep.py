@@ -6,7 +6,6 @@ range, the bytes from the first part to the last.
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import groupby
 from math import prod
@@ -28,15 +27,10 @@ from tensorcli.engine.boxes import (
 )
 from tensorcli.engine.targets import Move, Writer
 from tensorcli.engine.workers import Job
-from tensorcli.errors import TensorError
 from tensorcli.kernel.dtypes import DType
 from tensorcli.kernel.layout import Layout, Shape, dense
 from tensorcli.storage.ranges import Extent
-from tensorcli.storage.sources import LocalSource
-from tensorcli.storage.system import blank, is_cached, map_for_kernel
-
-# Writes some parts' share of a band, given the index at which the band starts, and its window's bytes.
-Server = Callable[[int, memoryview], None]
+from tensorcli.storage.system import blank
 
 
 class _Row(NamedTuple):
@@ -74,20 +68,6 @@ def _band(shape: Shape, axis: int, count: int) -> Box:
     return whole_box((*shape[:axis], count, *shape[axis + 1 :]))
 
 
-class _Window(NamedTuple):
-    offset: int  # of its first byte in the storage, for the first band
-    width: int  # bytes of a row
-    pitch: int  # bytes from one row to the next
-    mapped: bool  # only if every part's rows go to pwritev as they are
-
-    def holding(self, layout: Layout, rows: int) -> Layout:
-        """A part's band, as it lies in here."""
-        axis, strides = _first_row(layout).axis, list(layout.strides)
-        strides[axis] = self.pitch * 8 // layout.dtype.bits
-        shape = box_shape(_band(layout.shape, axis, rows))
-        return Layout(layout.dtype, shape, tuple(strides), layout.offset - self.offset)
-
-
 def sweeps(moves: Sequence[Move], shortest_row: int) -> list[Job]:
     """Jobs for moves of one storage and one outer axis. None, if they are better copied apart."""
     first = moves[0].tensor
@@ -110,58 +90,48 @@ def sweeps(moves: Sequence[Move], shortest_row: int) -> list[Job]:
         halves = [sweeps(half, shortest_row) for half in (moves[: len(moves) // 2], moves[len(moves) // 2 :])]
         return halves[0] + halves[1] if all(halves) else []
     pitch = stride if 0 <= stride - width <= gap else padded(width, first.dtype.bits // 8)
-    mapped = pitch == stride and _worth_mapping(first.storage, set(rows))
-    least = 2 * tuning.BLOCK if mapped else block_bytes(first)  # a map costs more to set up
-    budget = min(max(least, len(moves) * tuning.LONG_WRITE), tuning.TILE)
+    budget = min(max(block_bytes(first), len(moves) * tuning.LONG_WRITE), tuning.TILE)
     count = min(max(1, (tuning.TILE if axis else budget) // pitch), size)
     if axis and count * prod(first.shape[axis + 1 :]) < rows[0].layout.numel:
         return []  # transposed parts: a band would trade short reads for even shorter writes
     bands = [range(at, min(at + count, size)) for at in range(0, size, count)]
     shares = (bands[turn :: tuning.WORKERS] for turn in range(tuning.WORKERS))
-    window = _Window(low, width, pitch, mapped)
-    return [partial(_sweep, moves, share, window, shortest_row) for share in shares if share]
+    return [partial(_sweep, moves, share, low, width, pitch, shortest_row) for share in shares if share]
 
 
-def _worth_mapping(extent: Extent, rows: set[_Row]) -> bool:
-    """Short rows take longer to slice from each new map than to copy, and a cold disk is faster read."""
-    long_rows = all(row.axis == 0 and row_bytes(row.layout) >= tuning.MAPPED_ROW for row in rows)
-    if not long_rows or not isinstance(extent.source, LocalSource):
-        return False
-    held = extent.source.descriptor()
-    return is_cached(held.fd, extent.start + extent.size // 2)
-
-
-def _sweep(moves: Sequence[Move], bands: Sequence[range], window: _Window, shortest_row: int) -> None:
-    """Bands of one length lie alike in the window, so their slices and layouts are worked out once."""
+def _sweep(
+    moves: Sequence[Move], bands: Sequence[range], low: int, width: int, pitch: int, shortest_row: int
+) -> None:
+    """Bands of one length lie alike in the buffer, so the slices and arrays over it are made once."""
     extent, (size, stride) = moves[0].tensor.storage, outer_steps(moves[0].tensor.layout)
     assert isinstance(extent, Extent)
     stacks = list(_stacks(moves, tuning.BLOCK * size // len(bands[0])))
-    whole_buffer = blank(len(bands[0]) * window.pitch)
+    buffer = blank(len(bands[0]) * pitch)
     for count, alike in groupby(bands, len):
-        buffer, span = whole_buffer[: count * window.pitch], (count - 1) * window.pitch + window.width
-        servers = [_server(stack, window, buffer, shortest_row) for stack in stacks]
+        window = _Window(buffer[: count * pitch], count, pitch, low)
+        servers = [_server(stack, window, shortest_row) for stack in stacks]
         for band in alike:
-            first = extent.start + window.offset + band.start * stride
-            if window.mapped and _served_from_map(servers, band, Extent(extent.source, first, span)):
-                continue
-            if window.pitch == stride:
-                extent.source.read_runs((first,), span, buffer)
+            first = extent.start + low + band.start * stride
+            if pitch == stride:
+                extent.source.read_runs((first,), (count - 1) * pitch + width, window.data)
             else:
-                extent.source.read_runs(addresses(first, (count,), (stride,)), window.width, buffer)
+                extent.source.read_runs(addresses(first, (count,), (stride,)), width, window.data)
             for serve in servers:
-                serve(band.start, buffer)
+                serve(band.start)
 
 
-def _served_from_map(servers: Sequence[Server], band: range, extent: Extent) -> bool:
-    """One copy in place of two. After False, a plain read does the work or names the fault."""
-    assert isinstance(extent.source, LocalSource)
-    held = extent.source.descriptor()
-    with suppress(OSError, ValueError, TensorError):
-        data = map_for_kernel(held.fd, extent.start, extent.size)
-        for serve in servers:
-            serve(band.start, data)
-        return True
-    return False
+class _Window(NamedTuple):
+    data: memoryview
+    rows: int
+    pitch: int  # bytes from one row to the next
+    offset: int  # of its first byte in the storage, for the first band
+
+    def holding(self, layout: Layout) -> Layout:
+        """A part's band, as it lies in here."""
+        axis, strides = _first_row(layout).axis, list(layout.strides)
+        strides[axis] = self.pitch * 8 // layout.dtype.bits
+        shape = box_shape(_band(layout.shape, axis, self.rows))
+        return Layout(layout.dtype, shape, tuple(strides), layout.offset - self.offset)
 
 
 def _stacks(moves: Sequence[Move], most_bytes: int) -> Iterator[list[Move]]:
@@ -180,9 +150,10 @@ def _stacks(moves: Sequence[Move], most_bytes: int) -> Iterator[list[Move]]:
     yield stack
 
 
-def _server(stack: Sequence[Move], window: _Window, buffer: memoryview, shortest_row: int) -> Server:
+def _server(stack: Sequence[Move], window: _Window, shortest_row: int) -> Callable[[int], None]:
+    """What writes this stack's share of the window, given the index at which the band in it starts."""
     layout = stack[0].tensor.layout
-    output, part = dense(layout.dtype, layout.shape), window.holding(layout, len(buffer) // window.pitch)
+    output, part = dense(layout.dtype, layout.shape), window.holding(layout)
     place = boxed(output, whole_box(part.shape))
     per_index = output.strides[_first_row(layout).axis] * layout.dtype.bits // 8
     step = stack[1].tensor.layout.offset - layout.offset if len(stack) > 1 else 0
@@ -190,15 +161,10 @@ def _server(stack: Sequence[Move], window: _Window, buffer: memoryview, shortest
     if place.contiguous and row_bytes(part) >= shortest_row:
         starts, length = rows_of(part)
         shifts = (number * step for number in range(len(stack)))
-        rows = [[slice(at + shift, at + shift + length) for at in starts] for shift in shifts]
+        rows = [[window.data[at + shift : at + shift + length] for at in starts] for shift in shifts]
 
-        def rows_in(data: memoryview) -> list[list[memoryview]]:
-            return [list(map(data.__getitem__, slices)) for slices in rows]
-
-        in_buffer = rows_in(buffer)
-
-        def write_rows(index: int, data: memoryview) -> None:
-            for move, pieces in zip(stack, in_buffer if data is buffer else rows_in(data)):
+        def write_rows(index: int) -> None:
+            for move, pieces in zip(stack, rows):
                 with Writer(move.target) as writer:
                     writer.write(pieces, move.at + index * per_index)
 
@@ -207,13 +173,13 @@ def _server(stack: Sequence[Move], window: _Window, buffer: memoryview, shortest
     from tensorcli.engine import arrays
 
     strides = (step * 8 // layout.dtype.bits, *part.strides)
-    stacked = Layout(layout.dtype, (len(stack), *part.shape), strides, part.offset)
+    stacked = arrays.over(window.data, Layout(layout.dtype, (len(stack), *part.shape), strides, part.offset))
     places, nbytes = rows_of(place), part.nbytes
 
-    def gather_and_write(index: int, data: memoryview) -> None:
-        gathered = arrays.as_buffer(arrays.over(data, stacked))
-        for move, at in zip(stack, range(0, len(gathered), nbytes)):
+    def gather_and_write(index: int) -> None:
+        data = arrays.as_buffer(stacked)
+        for move, at in zip(stack, range(0, len(data), nbytes)):
             with Writer(move.target) as writer:
-                writer.scatter(gathered[at : at + nbytes], move.at + index * per_index, *places)
+                writer.scatter(data[at : at + nbytes], move.at + index * per_index, *places)
 
     return gather_and_write

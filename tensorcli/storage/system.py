@@ -61,22 +61,6 @@ def blank(nbytes: int) -> memoryview:
     return memoryview(pages)
 
 
-def is_cached(fd: int, offset: int) -> bool:
-    """Whether that byte can be had with no wait. False wherever the system cannot tell."""
-    if sys.platform == "linux":
-        with suppress(OSError):
-            return bool(os.preadv(fd, [bytearray(1)], offset, os.RWF_NOWAIT))
-    return False
-
-
-def map_for_kernel(fd: int, offset: int, length: int) -> memoryview:
-    """Hand it only to `write_at`: if the file is truncated, a system call fails, but a look is SIGBUS."""
-    import mmap
-
-    lead = offset % (2 << 20)  # so that huge pages are mapped whole
-    return memoryview(mmap.mmap(fd, lead + length, prot=mmap.PROT_READ, offset=offset - lead))[lead:]
-
-
 def read_at(fd: int, into: memoryview, offset: int) -> None:
     done = os.preadv(fd, [into], offset)
     while done < len(into):
@@ -93,10 +77,10 @@ def read_each(fd: int, buffers: Sequence[memoryview], offsets: Sequence[int]) ->
             read_at(fd, buffer, offset)
 
 
-def write_one(fd: int, data: Buffer, offset: int) -> int:
+def write_one(fd: int, data: memoryview, offset: int) -> int:
     done = os.pwritev(fd, (data,), offset)
     while done < len(data):
-        done += os.pwritev(fd, (memoryview(data)[done:],), offset + done)
+        done += os.pwritev(fd, (data[done:],), offset + done)
     return done
 
 
@@ -107,9 +91,7 @@ def write_at(fd: int, buffers: Sequence[Buffer], offset: int) -> int:
         batch = buffers[first : first + _MOST_BUFFERS]
         done = os.pwritev(fd, batch, at)
         if done < sum(map(len, batch)):
-            done = 0  # not joined: only the kernel may read a map
-            for buffer in batch:
-                done += write_one(fd, buffer, at + done)
+            done += write_one(fd, memoryview(b"".join(batch))[done:], at + done)
         at += done
     return at - offset
 

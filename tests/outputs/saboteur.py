@@ -92,6 +92,6 @@ if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.default_int_handler)
     tuning.BLOCK, tuning.WINDOW, tuning.TILE, tuning.JOB = 4096, 4096, 8192, 8192
     tuning.SHORT_READ, tuning.SHORT_WRITE, tuning.LONG_WRITE = 512, 2048, 8192
-    tuning.LARGE_FILE, tuning.WORTH_A_THREAD, tuning.MAPPED_ROW = 4096, 0, 128
+    tuning.LARGE_FILE, tuning.WORTH_A_THREAD = 4096, 0
     for line in sys.stdin:
         print(json.dumps(run(json.loads(line))), flush=True)

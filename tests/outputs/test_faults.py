@@ -35,7 +35,6 @@ JOBS = {
     "new": "view a.npy --slice ::-1 -o new/out.npy",
     "replace": "view a.npy -T -o old.npy -f",
     "split": "split a.npy --num 4 --axis 1 -o {i}.npy",
-    "split from a map": "split a.npy --num 2 --axis 1 -o {i}.npy",
     "zip": "convert a.npy -o out.npz",
     "cast in place": "cast m.safetensors --dtype float64 --in-place",
     "patch in place": "view a.npy --shape -1 --in-place",
@@ -120,7 +119,7 @@ def test_a_fault_at_every_system_call(job, fault, saboteur, reset, record_proper
 
 
 @pytest.mark.parametrize("fault", ["truncate", "overwrite", "swap"])
-@pytest.mark.parametrize("job", ["new", "replace", "split", "split from a map", "zip"])
+@pytest.mark.parametrize("job", ["new", "replace", "split", "zip"])
 def test_a_source_that_changes_never_gives_mixed_bytes(job, fault, saboteur, reset, record_property):
     def outputs():
         files, hidden, _ = state()
