@@ -107,11 +107,11 @@ def _make_twin(twin: Twin, output: Output, path: str) -> None:
         ) from None
 
 
-def _bytes_in_order(segments: list[Segment]) -> Iterator[system.Buffer]:
+def _bytes_in_order(segments: list[Segment], outlet: int | None = None) -> Iterator[system.Buffer]:
     for _, group in groupby(segments, type):
         same = list(group)
         yield from (segment for segment in same if isinstance(segment, bytes))
-        yield from chunks([segment for segment in same if isinstance(segment, Tensor)])
+        yield from chunks([segment for segment in same if isinstance(segment, Tensor)], outlet)
 
 
 def _write_archive(archive: Archive, file: str | int, name: str) -> None:
@@ -145,7 +145,7 @@ def fill_stream(output: Output) -> None:
         fd = os.dup(1) if output.path == STDOUT else os.open(output.path, os.O_WRONLY | os.O_APPEND)
         try:
             system.widen_pipe(fd)
-            for chunk in _bytes_in_order(segments):
+            for chunk in _bytes_in_order(segments, fd):
                 system.write_all(fd, chunk)
         finally:
             os.close(fd)

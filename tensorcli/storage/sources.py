@@ -4,11 +4,14 @@ import os
 import stat
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
 from tensorcli.errors import TensorError, about
 from tensorcli.storage import system
+
+SPOOL_AHEAD = 16 << 20
 
 
 class Stamp(NamedTuple):
@@ -166,9 +169,14 @@ def spool(fd: int, name: str) -> Scratch:
     scratch = Scratch(name)
     system.widen_pipe(fd)
     buffer = memoryview(bytearray(1 << 20))
+    file, room = scratch.descriptor().fd, len(buffer)
     while count := system.read_some(fd, buffer):
+        if scratch.size + count > room:
+            with suppress(OSError):  # the pipe may hold less, so only a write can tell that the disk is full
+                system.preallocate(file, room, SPOOL_AHEAD)
+            room += SPOOL_AHEAD
         with about(scratch.place):
-            system.write_at(scratch.descriptor().fd, [buffer[:count]], scratch.reserve(count))
+            system.write_at(file, [buffer[:count]], scratch.reserve(count))
     return scratch
 
 

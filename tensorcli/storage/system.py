@@ -105,6 +105,14 @@ def write_all(fd: int, data: Buffer) -> None:
             select.select([], [fd], [])
 
 
+def lend(source: int, outlet: int, length: int, source_at: int) -> int:
+    """Send some of a file's pages uncopied, so they must never change. After 0, plain writes take over."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            return os.sendfile(outlet, source, source_at, min(length, 16 * _PIPE))
+    return 0
+
+
 def read_some(fd: int, into: memoryview) -> int:
     while True:
         try:

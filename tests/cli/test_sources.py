@@ -1,6 +1,7 @@
 """Pipes and many inputs, in real processes."""
 
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -42,7 +43,35 @@ def test_a_truncated_pipe_sends_nothing_on():
     assert (done.returncode, done.stdout) == (2, b"") and b"truncated" in done.stderr
 
 
-@pytest.mark.parametrize("line", ["convert a.npy -o -", "split a.npy -n 600 --json"])
+@pytest.mark.parametrize("outlet", ["| cat >", ">", ">>"])
+def test_a_long_pipe_is_passed_on_exactly(outlet):
+    long = np.arange(5_000_003, dtype="u4")
+    np.save("long.npy", long)
+    done = shell(f"cat long.npy | tensorcli view - --slice 5: -o - {outlet} out.npy")
+    assert done.returncode == 0, done.stderr
+    holds("out.npy", long[5:])
+    assert np.load("out.npy", mmap_mode="r").offset + long[5:].nbytes == os.path.getsize("out.npy")
+
+
+def test_a_pipe_that_does_not_block_gets_every_byte():
+    np.save("long.npy", long := np.arange(2_000_000, dtype="u4"))
+    unblock = f"{sys.executable} -c 'import os; os.set_blocking(1, False)'"
+    done = shell(f"cat long.npy | ({unblock}; tensorcli view - -o -) | (sleep 0.5; cat > out.npy)")
+    assert done.returncode == 0, done.stderr
+    holds("out.npy", long)
+
+
+def test_bytes_that_wait_in_a_pipe_do_not_change_with_their_file():
+    np.save("short.npy", short := np.arange(2000, dtype="u4"))
+    write = "tensorcli view short.npy -o -; dd if=/dev/zero of=short.npy conv=notrunc count=16; touch done"
+    done = shell(f"({write}) | (until [ -e done ]; do sleep 0.02; done; cat > out.npy)")
+    assert done.returncode == 0, done.stderr
+    holds("out.npy", short)
+
+
+@pytest.mark.parametrize(
+    "line", ["convert a.npy -o -", "convert <(cat a.npy) -o -", "split a.npy -n 600 --json"]
+)
 def test_a_closed_pipe_ends_quietly(line):
     done = shell(f"tensorcli {line} | head -c 1")
     assert (done.returncode, done.stderr) == (141, b"")
