@@ -115,9 +115,11 @@ GROUPS = "print([[k for k, y in zip(h, d) if y == x] for x in dict.fromkeys(d) i
 STATS = """s = a.min(), a.max(), a.mean(), a.std()
 s += a.size - np.count_nonzero(a), np.count_nonzero(np.isnan(a)), np.count_nonzero(np.isinf(a))
 print([round(float(x), 2) for x in s])"""
-PIPE = """import io, sys
-a = np.load(io.BytesIO(sys.stdin.buffer.read())); b = io.BytesIO(); np.save(b, a.reshape(-1))
-sys.stdout.buffer.write(b.getbuffer())"""
+PIPE = """import shutil, sys
+npy, i, o = np.lib.format, sys.stdin.buffer, sys.stdout.buffer
+npy.read_magic(i); shape, _, dtype = npy.read_array_header_1_0(i)
+npy.write_array_header_1_0(o, dict(descr=dtype.str, fortran_order=False, shape=(int(np.prod(shape)),)))
+shutil.copyfileobj(i, o)"""
 PADDLE = """import struct
 def varint(n): return bytes([n]) if n < 128 else bytes([n & 127 | 128]) + varint(n >> 7)
 d = b'\\x08\\x05' + b''.join(b'\\x10' + varint(n) for n in a.shape)
@@ -195,7 +197,7 @@ JOBS = {
         "a.bin",
         "convert a.bin --raw float32 -o out/0.npy",
         "tc.save(tc.open('a.bin', raw='float32'), 'out/0.npy')",
-        ["np.save('out/0.npy', np.memmap('a.bin', 'float32', 'r'))"],
+        [f"np.save('out/0.npy', np.{read}('a.bin', 'float32'))" for read in ("fromfile", "memmap")],
     ),
     "reshard": Job(
         "m.safetensors",
