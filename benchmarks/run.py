@@ -49,7 +49,7 @@ def contenders(job: Job, nbytes: int) -> dict[str, str]:
     )
     lines = {"cli": ours, "api": script(job, f"import tensorcli as tc\n{job.api}")}
     for number, rival in enumerate(job.rivals):
-        if "torch" not in rival or (importlib.util.find_spec("torch") and nbytes >= 2**30):
+        if "torch" not in rival or (importlib.util.find_spec("torch") and nbytes >= 2**26):
             lines[f"rival {number}"] = script(
                 job, rival if NO_NUMPY in rival else f"import numpy as np\n{rival}"
             )
