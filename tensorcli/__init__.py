@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from tensorcli.api import open, save
+    from tensorcli.api import open, open_components, save
     from tensorcli.bundle import Bundle
     from tensorcli.errors import DamagedFile, Refusal, TensorError
     from tensorcli.kernel.dtypes import DType
@@ -48,6 +48,7 @@ __all__ = [
     "load_rules",
     "merge",
     "open",
+    "open_components",
     "rename",
     "save",
     "share_buffer",
@@ -65,7 +66,7 @@ __all__ = [
 
 # Each name is imported on first use, so that a command pays only for the modules that it needs.
 _MODULES = {
-    "api": "open save",
+    "api": "open open_components save",
     "bundle": "Bundle",
     "errors": "DamagedFile Refusal TensorError",
     "kernel.dtypes": "DType",

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from tensorcli.bundle import Bundle
-from tensorcli.formats.opening import Reading, open_bundle
+from tensorcli.errors import TensorError
 from tensorcli.kernel.dtypes import DType, parse_dtype
+from tensorcli.opening import Reading, open_bundles
 from tensorcli.outputs.destination import Destination
 from tensorcli.outputs.planning import make_plan
 from tensorcli.outputs.write import Written, write
@@ -25,12 +26,30 @@ class SaveOptions(TypedDict, total=False):
     force: bool
     sync: bool
     compress: bool
+    config: Mapping[str, object]
 
 
-def open(source: Path, raw: str | DType | None = None, offset: int | None = None) -> Bundle:
+def open(
+    source: Path, raw: str | DType | None = None, offset: int | None = None, as_stored: bool = False
+) -> Bundle:
     """Read the headers of a file, a checkpoint folder, `-` or a URL. It may end in `::PATTERN`."""
+    bundle, *others = _opened(
+        source, Reading(None if raw is None else parse_dtype(raw), offset, as_stored=as_stored)
+    )
+    if others:
+        hint = f"open one of them, such as {bundle.origin.path}, or all with open_components"
+        raise TensorError("it is a pipeline, which is several models", hint)
+    return bundle
+
+
+def open_components(source: Path, as_stored: bool = False) -> list[Bundle]:
+    """Each model of a diffusers pipeline. Saving the list to a folder gives a pipeline again."""
+    return _opened(source, Reading(as_stored=as_stored))
+
+
+def _opened(source: Path, how: Reading) -> list[Bundle]:
     try:
-        return open_bundle(os.fspath(source), Reading(None if raw is None else parse_dtype(raw), offset))
+        return open_bundles(os.fspath(source), how)
     finally:
         close_files()
 
@@ -40,6 +59,7 @@ def save(
     path: Path | None,
     *,
     max_shard_size: int | str | None = None,
+    side_files: Path | bool = True,
     executor: "Executor | None" = None,
     **options: Unpack[SaveOptions],
 ) -> Written:
@@ -52,6 +72,9 @@ def save(
         what = Bundle(what)
     shard_bytes = None if max_shard_size is None else parse_size(max_shard_size)
     destination = Destination(
-        None if path is None else os.fspath(path), max_shard_size=shard_bytes, **options
+        None if path is None else os.fspath(path),
+        max_shard_size=shard_bytes,
+        side_files=side_files if isinstance(side_files, bool) else os.fspath(side_files),
+        **options,
     )
     return write(make_plan([what] if isinstance(what, Bundle) else what, destination), executor)

@@ -1,8 +1,10 @@
 """A bundle is what a file holds: named tensors, ties between them, and metadata."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
+from tensorcli.kernel.dtypes import DType
+from tensorcli.storage.locations import Folder
 from tensorcli.storage.sources import Source
 from tensorcli.syntax.patterns import required_matches
 from tensorcli.syntax.templates import Part
@@ -23,11 +25,15 @@ class Origin(NamedTuple):
     # Bytes that are no tensor's, under names that the format chooses. An in-place change keeps them.
     leftovers: Mapping[str, Tensor] = {}
     data_start: int | None = None
-    # For a checkpoint: what its weight files are called, and how to find the config and tokenizer.
-    weights_stem: str = "model"
-    side_files: Callable[[], Mapping[str, Source]] = dict
     # What left tensors behind without being asked to drop them, if anything did. It rules out --in-place.
     narrowed_by: str = ""
+    # The inputs, just as they were opened. What became of their tensors tells how a config must change.
+    opened: "tuple[Bundle, ...]" = ()
+    cast_to: DType | None = None
+    as_stored: bool = False  # a quantised weight and its scales are taken for unrelated tensors
+    # The folder that was named, if one was. For a pipeline that is its root, and this is one component.
+    folder: Folder | None = None
+    component: str = ""
 
 
 class Results(NamedTuple):
@@ -98,14 +104,17 @@ class Bundle(Mapping[str, Tensor]):
         return bundle
 
     def but(
-        self, *, metadata: Mapping[str, str] | None = None, note: str = "", narrowed_by: str = ""
+        self, *, metadata: Mapping[str, str] | None = None, note: str = "", origin: Origin | None = None
     ) -> "Bundle":
         """The same contents."""
         bundle = self.holding(self.tensors, self.aliases, self.reported)
         bundle.metadata = self.metadata if metadata is None else metadata
         bundle.notes = (*self.notes, note) if note else self.notes
-        bundle.origin = self.origin._replace(narrowed_by=narrowed_by) if narrowed_by else self.origin
+        bundle.origin = origin or self.origin
         return bundle
+
+    def narrowed_by(self, what: str) -> "Bundle":
+        return self.but(origin=self.origin._replace(narrowed_by=what))
 
     def only(self, names: Collection[str], reported: Results | None = None) -> "Bundle":
         """Drop every other name. The first alias of a dropped tensor takes its place."""
@@ -120,7 +129,7 @@ class Bundle(Mapping[str, Tensor]):
 
     def narrowed(self, pattern: str) -> "Bundle":
         """`SOURCE::PATTERN`: the other tensors are not there."""
-        return self.only(required_matches(pattern, self.names())).but(narrowed_by="::PATTERN")
+        return self.only(required_matches(pattern, self.names())).narrowed_by("::PATTERN")
 
     def untied(self, aliases: Collection[str]) -> "Bundle":
         """Make those aliases tensors of their own."""

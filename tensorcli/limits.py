@@ -22,4 +22,5 @@ RANK = Limit(64, "axes")  # numpy's own limit
 TENSOR_BYTES = Limit(2**62, "bytes in a tensor")
 TENSORS = Limit(1_000_000, "tensors")
 PARTS = Limit(100_000, "parts")
+SIDE_FILES = Limit(100_000, "other files in a model folder")
 INFLATED_BYTES = Limit(2**40, "bytes once inflated")

@@ -63,6 +63,24 @@ def save_checkpoint(folder, shards, ties=None, stem="model"):
     Path(f"{folder}/config.json").write_text('{"model_type": "toy"}')
 
 
+def save_folder(folder, files):
+    """Arrays are saved as safetensors, text as it is, and anything else as JSON."""
+    for name, contents in files.items():
+        (path := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
+        if name.endswith(".safetensors"):
+            save_tensors(path, contents, {"format": "pt"})
+        else:
+            path.write_text(contents if isinstance(contents, str) else json.dumps(contents))
+
+
+def config_of(folder):
+    return json.loads(Path(folder, "config.json").read_text())
+
+
+def files_in(folder):
+    return {name for name, data in snapshot(folder).items() if data is not False}
+
+
 def load_safetensors(path):
     return {
         name: np.frombuffer(found["data"], dtype_named(TAGS[found["dtype"]])).reshape(found["shape"])

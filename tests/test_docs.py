@@ -9,7 +9,6 @@ import pytest
 
 from scripts.reference import PAGE, reference
 from tensorcli import limits
-from tensorcli.formats.checkpoint import SIDE_FILES
 from tests.support import ROOT, counting, dtype_named, holds, load, save_checkpoint, save_tensors, shell
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -46,7 +45,6 @@ def test_the_readmes_first_command_splits_a_sample():
 
 def test_the_reference_and_the_lists_are_current():
     assert PAGE.read_text() == reference(), "run scripts/reference.py"
-    assert all(f"`{name}`" in (ROOT / "docs/formats.md").read_text() for name in SIDE_FILES)
     stated = (
         limits.JSON_BYTES,
         limits.NPY_HEADER_BYTES,
@@ -54,6 +52,7 @@ def test_the_reference_and_the_lists_are_current():
         limits.RANK,
         limits.TENSORS,
         limits.PARTS,
+        limits.SIDE_FILES,
     )
     assert all(f"| {limit.most:,}" in (ROOT / "docs/safety.md").read_text() for limit in stated)
 

@@ -7,6 +7,7 @@ from tensorcli.cli.results import Result, destination_of, finish
 from tensorcli.cli.sources import open_all
 from tensorcli.kernel.dtypes import parse_dtype
 from tensorcli.ops.cast import cast
+from tensorcli.ops.selection import picks_for, untouched
 
 
 def command(
@@ -21,6 +22,7 @@ def command(
 
     Floats round to nearest even. Any other change of value is refused without --lossy. In a file of
     several tensors, a cast to a float leaves integer, bool and float8 tensors alone unless -t picks them.
+    Quantised weights and their scales stay as they are. A model's config.json gets the new dtype.
 
     \b
     Examples:
@@ -28,5 +30,9 @@ def command(
       tensorcli cast labels.npy --dtype uint8 --in-place
     """
     destination, target = destination_of(writing, printing), parse_dtype(dtype)
-    results = [Result([cast(bundle, target, picking.pick, lossy)]) for bundle in open_all(inputs)]
+    bundles = open_all(inputs, as_stored=writing.as_stored)
+    results = [
+        Result([untouched(bundle) if pick is None else cast(bundle, target, pick, lossy)])
+        for bundle, pick in zip(bundles, picks_for(bundles, picking.pick))
+    ]
     finish(results, destination, writing, printing)

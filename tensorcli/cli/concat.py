@@ -5,7 +5,7 @@ from typer import Option
 from tensorcli.cli.axes import Axes
 from tensorcli.cli.options import Inputs, Picking, Printing, Writing
 from tensorcli.cli.results import Result, destination_of, finish
-from tensorcli.cli.sources import check_numeric_order, open_all
+from tensorcli.cli.sources import by_component, check_numeric_order, open_all
 from tensorcli.errors import TensorError
 from tensorcli.ops.concat import concat, fuse
 from tensorcli.ops.convert import merge
@@ -39,9 +39,9 @@ def command(
       tensorcli concat qkv.safetensors -t '{p}.{part}_proj.{s}' --from q,k,v \\
         --axis -1 --as '{p}.c_attn.{s}' -o fused.safetensors
     """
-    destination, bundles = destination_of(writing, printing), open_all(inputs)
+    destination, bundles = destination_of(writing, printing), open_all(inputs, as_stored=writing.as_stored)
     one_by_one = writing.in_place or "stem" in fields_in(writing.output or "")
-    groups = [[bundle] for bundle in bundles] if one_by_one else [bundles]
+    groups = [[bundle] for bundle in bundles] if one_by_one else by_component(bundles)
     if joining.parts is not None:
         if axes.rules is not None:
             raise TensorError("--from joins along one axis, so it takes no --rules", "give --axis")
@@ -54,7 +54,7 @@ def command(
         raise TensorError(
             "--as goes with --from", "across files tensors keep their names; convert --rename changes them"
         )
-    elif len(groups) > 1 and not joining.stack:
+    elif one_by_one and len(groups) > 1 and not joining.stack:
         raise TensorError(
             "with --in-place or {stem}, each input is taken alone, and there is nothing to join it to",
             "name one output with -o, or add --from",

@@ -4,9 +4,9 @@ from typer import Option
 
 from tensorcli.cli.options import Inputs, Picking, Printing, Texts, Writing
 from tensorcli.cli.results import Result, destination_of, finish
-from tensorcli.cli.sources import open_all
+from tensorcli.cli.sources import by_component, open_all
 from tensorcli.ops.convert import merge, rename, with_metadata
-from tensorcli.ops.selection import taken
+from tensorcli.ops.selection import patterns_for, taken
 from tensorcli.outputs.destination import one_per_input
 from tensorcli.syntax.numbers import parse_pair
 
@@ -34,9 +34,11 @@ def command(inputs: Inputs, changes: Changes, picking: Picking, writing: Writing
     destination = destination_of(writing, printing)
     renames = [parse_pair(text, "'OLD=NEW'") for text in changes.rename or ()]
     entries = dict(parse_pair(text, "KEY=VALUE") for text in changes.meta or ())
-    bundles = open_all(inputs)
+    bundles = open_all(inputs, as_stored=writing.as_stored)
     if not destination or not one_per_input(destination, {bundle.origin.format for bundle in bundles}):
-        bundles = [merge(bundles)]
-    changed = (rename(taken(bundle, picking.pick), renames) for bundle in bundles)
-    results = [Result([with_metadata(bundle, entries, changes.drop_meta or ())]) for bundle in changed]
+        bundles = [merge(group) for group in by_component(bundles)]
+    results = []
+    for bundle, patterns in zip(bundles, patterns_for(bundles, [old for old, _ in renames])):
+        renamed = rename(taken(bundle, picking.pick), [pair for pair in renames if pair[0] in patterns])
+        results.append(Result([with_metadata(renamed, entries, changes.drop_meta or ())]))
     finish(results, destination, writing, printing)

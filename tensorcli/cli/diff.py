@@ -2,10 +2,12 @@ from typing import Annotated
 
 from typer import Option
 
+from tensorcli.bundle import Bundle
 from tensorcli.cli.options import Inputs, Picking, Printing
-from tensorcli.cli.sources import open_all, say_notes
+from tensorcli.cli.sources import by_component, open_all, say_notes
 from tensorcli.errors import TensorError
-from tensorcli.ops.diff import diff
+from tensorcli.ops.diff import diff, names_of_both
+from tensorcli.ops.selection import Pick, picks_for
 from tensorcli.render import console, findings, records
 
 
@@ -31,16 +33,32 @@ def command(
       tensorcli diff fp32/ bf16/ --rtol 0.004
     """
     bundles = open_all(inputs)
-    if len(bundles) != 2:
-        raise TensorError(f"diff takes two sources, not {len(bundles)}", "write: tensorcli diff A B")
-    a, b = bundles
+    pairs = by_component(bundles)
+    for pair in pairs:
+        if len(pair) == 1 and len({bundle.origin.folder for bundle in bundles}) == 2:
+            raise TensorError(
+                f"{pair[0].origin.path} has no namesake in the other pipeline to compare it with"
+            )
+        if len(pair) != 2:
+            raise TensorError(f"diff takes two sources, not {len(pair)}", "write: tensorcli diff A B")
     say_notes(bundles, printing)
+    picks = picks_for([names_of_both(*pair) for pair in pairs], picking.pick)
+    equal = [
+        _compare(a, b, pick, (rtol, atol), printing) for (a, b), pick in zip(pairs, picks) if pick is not None
+    ]
+    return 0 if all(equal) else 1
+
+
+def _compare(
+    a: Bundle, b: Bundle, pick: Pick, tolerance: tuple[float | None, float | None], printing: Printing
+) -> bool:
     with console.progress(printing.quiet):
-        comparison = diff(a, b, picking.pick, rtol, atol)
+        comparison = diff(a, b, pick, *tolerance)
     if printing.json:
         records.print_record({"a": a.origin.path, "b": b.origin.path, **findings.diff_record(comparison)})
     else:
-        console.show(findings.diff_lines(comparison))
+        heading = [f"{a.origin.component}:"] if a.origin.component and not comparison.equal else []
+        console.show([*heading, *findings.diff_lines(comparison)])
         if not printing.quiet and (console.on_terminal() or not comparison.equal):
-            console.say(findings.diff_verdict(comparison))
-    return 0 if comparison.equal else 1
+            console.say(findings.diff_verdict(comparison), a.origin.component)
+    return comparison.equal

@@ -76,6 +76,20 @@ class Writing(NamedTuple):
     max_shard_size: Annotated[
         str | None, Option("--max-shard-size", metavar="SIZE", help="For a checkpoint folder (default: 5GB).")
     ] = None
+    side_files: Annotated[
+        str | None,
+        Option(
+            "--side-files", metavar="DIR", help="Take the config, tokenizer and the rest from this folder."
+        ),
+    ] = None
+    no_side_files: Annotated[bool, Option("--no-side-files", help="Write a model's weights alone.")] = False
+    config: Annotated[
+        Texts,
+        Option("--config", metavar="KEY=VALUE", help="Set a key of config.json, to JSON or else to text."),
+    ] = None
+    as_stored: Annotated[
+        bool, Option("--as-stored", help="Treat a quantised weight and its scales as unrelated tensors.")
+    ] = False
     compress: Annotated[bool, Option("--compress", help="Deflate the members of an .npz.")] = False
     scheduler: Annotated[
         str | None, Option("--scheduler", metavar="ADDRESS", help="Write the files on this Dask cluster.")

@@ -13,7 +13,8 @@ from tensorcli.outputs.plan import Plan
 from tensorcli.outputs.planning import make_plan
 from tensorcli.outputs.write import Written, write
 from tensorcli.render import console
-from tensorcli.syntax.numbers import parse_size
+from tensorcli.storage.locations import is_url
+from tensorcli.syntax.numbers import parse_setting, parse_size
 from tensorcli.tensor import Tensor
 from tensorcli.text import counted, listed, size_text
 
@@ -45,8 +46,19 @@ def destination_of(writing: Writing, printing: Printing) -> Destination | None:
     if writing.output is None and not writing.in_place:
         return None
     shard_bytes = None if writing.max_shard_size is None else parse_size(writing.max_shard_size)
+    if writing.no_side_files and writing.side_files is not None:
+        raise TensorError("--side-files and --no-side-files cannot go together", "choose one")
+    if writing.side_files and is_url(writing.side_files):
+        console.silence_libraries()
     return Destination(
-        writing.output, writing.format, writing.force, writing.sync, shard_bytes, writing.compress
+        writing.output,
+        writing.format,
+        writing.force,
+        writing.sync,
+        shard_bytes,
+        writing.compress,
+        not writing.no_side_files if writing.side_files is None else writing.side_files,
+        dict(map(parse_setting, writing.config or ())),
     )
 
 
@@ -125,4 +137,6 @@ def _closing_line(written: Written) -> str:
     ways["left in place"] = written.left_in_place
     amounts = [f"{size_text(nbytes)} {way}" for way, nbytes in ways.items() if nbytes]
     removed = f"; removed {counted(len(written.removed), 'old weight file')}" if written.removed else ""
+    if not paths and not removed:
+        return "nothing had to change, so nothing was written"
     return f"wrote {what}: {', '.join(amounts) or '0 B copied'}{removed}"

@@ -59,7 +59,10 @@ def command(inputs: Inputs, ties: Ties, picking: Picking, writing: Writing, prin
       tensorcli share copied/left.tview --refresh --in-place
     """
     ties.check(picking.pick)
-    destination, bundles = destination_of(writing, printing), open_all(inputs, ties.refresh)
+    destination, bundles = (
+        destination_of(writing, printing),
+        open_all(inputs, ties.refresh, writing.as_stored),
+    )
     if ties.refresh and any(bundle.origin.format != "tview" for bundle in bundles):
         raise TensorError("--refresh is for view files (.tview)")
     if ties.rewrites:

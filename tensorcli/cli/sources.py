@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from tensorcli.bundle import Bundle
 from tensorcli.cli.options import Inputs, Picking, Printing
 from tensorcli.errors import TensorError, about
-from tensorcli.formats.opening import Reading, open_bundle, separate_pattern
 from tensorcli.kernel.dtypes import parse_dtype
+from tensorcli.opening import Reading, open_bundles, separate_pattern
 from tensorcli.ops.selection import excluding, looking_at
 from tensorcli.render import console
 from tensorcli.storage.locations import is_url
@@ -35,21 +35,35 @@ def source_names(inputs: Inputs) -> list[str]:
     return names
 
 
-def reading_options(inputs: Inputs, refresh: bool = False) -> Reading:
+def reading_options(inputs: Inputs, refresh: bool = False, as_stored: bool = False) -> Reading:
     raw = None if inputs.raw is None else parse_dtype(inputs.raw)
-    return Reading(raw, None if inputs.offset is None else parse_size(inputs.offset), refresh)
+    return Reading(raw, None if inputs.offset is None else parse_size(inputs.offset), refresh, as_stored)
 
 
-def open_all(inputs: Inputs, refresh: bool = False) -> list[Bundle]:
-    how, names, bundles = reading_options(inputs, refresh), source_names(inputs), []
+def open_all(inputs: Inputs, refresh: bool = False, as_stored: bool = False) -> list[Bundle]:
+    """A pipeline counts as its components."""
+    how, names = reading_options(inputs, refresh, as_stored), source_names(inputs)
+    bundles: list[Bundle] = []
     for name in names:
         try:
-            bundles.append(open_bundle(name, how))
+            bundles += open_bundles(name, how)
         except TensorError as error:
             if bundles and name == names[-1] and isinstance(error.__cause__, FileNotFoundError):
                 error.hint = "every name is a SOURCE; a command that writes takes its output after -o"
             raise
     return excluding(bundles, inputs.exclude or ())
+
+
+def by_component(bundles: Sequence[Bundle]) -> list[list[Bundle]]:
+    """All in one group, except that each component of a pipeline meets only its namesakes."""
+    groups: dict[str, list[Bundle]] = {}
+    for bundle in bundles:
+        groups.setdefault(bundle.origin.component, []).append(bundle)
+    if "" in groups and len(groups) > 1:
+        example = next(bundle.origin.path for bundle in bundles if bundle.origin.component)
+        cause = "a pipeline is several models, and cannot be taken together with a single one"
+        raise TensorError(cause, f"name one of its components, such as {example}")
+    return list(groups.values())
 
 
 def open_picked(inputs: Inputs, picking: Picking, printing: Printing) -> list[Bundle]:

@@ -64,7 +64,7 @@ def command(
     """
     destination, cut, how = destination_of(writing, printing), cutting.cut(), axes.how()
     results = []
-    for bundle in open_all(inputs):
+    for bundle in open_all(inputs, as_stored=writing.as_stored):
         with about(bundle.origin.path):
             pieces = split(bundle, cut, how, picking.pick)
             if cutting.part is not None:

@@ -2,7 +2,7 @@ from tensorcli.bundle import Bundle
 from tensorcli.cli.options import Inputs, Picking, Printing
 from tensorcli.cli.sources import reading_options, say_notes, source_names
 from tensorcli.errors import DamagedFile, TensorError
-from tensorcli.formats.opening import open_bundle, separate_pattern
+from tensorcli.opening import open_bundles, separate_pattern
 from tensorcli.ops.selection import excluding, looking_at
 from tensorcli.ops.verify import verify
 from tensorcli.render import console, records
@@ -24,14 +24,19 @@ def command(inputs: Inputs, picking: Picking, printing: Printing) -> int:
       tensorcli verify checkpoint/ data/*.npz
       find . -name '*.safetensors' | tensorcli verify --files-from - --json
     """
-    how, sources = reading_options(inputs), source_names(inputs)
+    how = reading_options(inputs)
+    paths: list[str] = []
     opened: dict[int, Bundle] = {}
     verdicts: dict[int, tuple[str, str]] = {}
-    for number, source in enumerate(sources):
+    for source in source_names(inputs):
+        path = public_name(separate_pattern(source)[0])
         try:
-            opened[number] = open_bundle(source, how)
+            for bundle in open_bundles(source, how):
+                opened[len(paths)] = bundle
+                paths.append(bundle.origin.path if bundle.origin.component else path)
         except TensorError as error:
-            verdicts[number] = _verdict(error)
+            verdicts[len(paths)] = _verdict(error)
+            paths.append(path)
     bundles = looking_at(excluding(list(opened.values()), inputs.exclude or ()), picking.pick)
     say_notes(bundles, printing)
     with console.progress(printing.quiet):
@@ -46,8 +51,7 @@ def command(inputs: Inputs, picking: Picking, printing: Printing) -> int:
 
     rows = []
     for number, (status, detail) in sorted(verdicts.items()):
-        path = public_name(separate_pattern(sources[number])[0])
-        rows.append([path, status, detail.removeprefix(f"{path}: ")])
+        rows.append([paths[number], status, detail.removeprefix(f"{paths[number]}: ")])
     if printing.json:
         for path, status, detail in rows:
             ok = status == "ok"

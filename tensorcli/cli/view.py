@@ -10,8 +10,10 @@ from tensorcli.cli.options import Inputs, Map, Picking, Printing, Texts, Writing
 from tensorcli.cli.results import Result, Rows, destination_of, finish
 from tensorcli.cli.sources import open_all
 from tensorcli.errors import Refusal
-from tensorcli.ops.selection import Pick
-from tensorcli.ops.view import Step, repaired, trace, view
+from tensorcli.models.quantised import Units
+from tensorcli.ops.selection import Pick, picks_for, untouched
+from tensorcli.ops.view import Step, moves_items, repaired, trace, view
+from tensorcli.tensor import Tensor
 from tensorcli.text import public_name
 
 
@@ -66,7 +68,11 @@ def command(
       tensorcli view huge.npy --slice :,:256 -o left.tview
     """
     destination, steps = destination_of(writing, printing), given.in_order(context.meta["typed"])
-    results = [_viewed(bundle, steps, picking.pick, context.obj) for bundle in open_all(inputs)]
+    bundles = open_all(inputs, as_stored=writing.as_stored)
+    results = [
+        Result([untouched(bundle)]) if pick is None else _viewed(bundle, steps, pick, context.obj)
+        for bundle, pick in zip(bundles, picks_for(bundles, picking.pick))
+    ]
     finish(results, destination, writing, printing, draw)
 
 
@@ -82,12 +88,18 @@ def _viewed(bundle: Bundle, steps: list[Step], pick: Pick, arguments: list[str])
         before = bundle[name].dtype
         if before.kind == after.dtype.kind == "float" and before.name != after.dtype.name:
             remark = f"the bits were kept and read as {after.dtype.name} (cast converts values)"
-    return Result([viewed], partial(_rows, bundle, list(viewed.results()), steps), remark)
+    return Result([viewed], partial(_rows, bundle, viewed, steps), remark)
 
 
-def _rows(bundle: Bundle, names: list[str], steps: list[Step]) -> Rows:
-    labels = [f"  {' '.join(step.words)}" for step in steps]
-    return [row for name in names for row in zip([name, *labels], trace(bundle[name], steps))]
+def _rows(bundle: Bundle, viewed: Bundle, steps: list[Step]) -> Rows:
+    labels, rows = [f"  {' '.join(step.words)}" for step in steps], list[tuple[str, Tensor]]()
+    companions = Units(bundle).by_companion if moves_items(steps) else {}
+    for name, result in viewed.results().items():
+        if name in companions:
+            rows += [(name, bundle[name]), ("  with its weight", result)]
+        else:
+            rows += zip([name, *labels], trace(bundle[name], steps))
+    return rows
 
 
 def _with_steps(arguments: list[str], typed: list[Step], working: list[Step]) -> str:

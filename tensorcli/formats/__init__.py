@@ -23,32 +23,43 @@ CHECKPOINT = "checkpoint"
 
 
 @cache
+def _format(module: str) -> Format:
+    format: Format = import_module(f"tensorcli.formats.{module}").FORMAT
+    return format
+
+
 def named(name: str) -> Format:
     found = EXTENSIONS.get("." + name.lower().lstrip("."))
     if found is None:
         raise TensorError(
             f"'{name}' is not a format that can be written", f"--format is one of {', '.join(NAMES)}"
         )
-    format: Format = import_module(f"tensorcli.formats.{found}").FORMAT
-    return format
+    return _format(found)
 
 
 def rewriting(source_format: str) -> Format:
-    """The format that a source is written in again: in place, or to a pipe."""
+    """The format that a source is written in again."""
     if source_format == "pdiparams":
         raise TensorError(
             ".pdiparams is read but never written", "write another format, with -o and --format"
         )
-    return named("safetensors" if source_format == CHECKPOINT else source_format)
+    return _format(source_format)
+
+
+def as_one_file(format: Format) -> Format:
+    """What its files are, if it is a folder of them."""
+    return named("safetensors") if format.folder else format
 
 
 def holds_many(source_format: str) -> bool:
     return source_format not in NAMES or not named(source_format).one_tensor
 
 
-def in_a_folder(source_format: str) -> Format | None:
-    """What a folder output holds, if not a checkpoint: a dataset of .npy files stays one."""
-    return named("npy") if source_format == "npy" else None
+def in_a_folder(source_format: str, asked: Format | None, sharded: bool) -> Format:
+    """What a folder output holds: a checkpoint, except that a dataset of .npy files stays one."""
+    if not asked and not sharded and source_format == "npy":
+        return named("npy")
+    return asked if asked and asked.name != "safetensors" else _format(CHECKPOINT)
 
 
 def detect(source: Source) -> str | None:

@@ -1,8 +1,8 @@
 """What a format declares, and the few checks that every header parser makes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from tensorcli import limits
 from tensorcli.bundle import Bundle
@@ -25,6 +25,23 @@ class Archive(NamedTuple):
     comment: bytes = b""
 
 
+class FileSet(NamedTuple):
+    """Files for a folder, by name. The last is the one that a loader opens first."""
+
+    files: Mapping[str, list[Segment]]
+    # The files of the folder that these take over from. It is asked again just before they do.
+    supersedes: Callable[[], list[str]]
+
+
+class Sharding(NamedTuple):
+    """How tensors are dealt out to a folder's files."""
+
+    entry: str = "model.safetensors"  # what a loader opens first; the other files are named after it
+    most_bytes: int | None = None  # None: the format's usual size, or in place, the shards as they are
+    shards: Literal["as needed", "never", "indexed"] = "as needed"
+    together: Mapping[str, str] = {}  # a tensor, and the one whose file it must be in
+
+
 class Request(NamedTuple):
     """What an encoder may know of the write."""
 
@@ -33,6 +50,7 @@ class Request(NamedTuple):
     in_place: bool = False
     compress: bool = False
     data_start: int | None = None  # where the data should start, if the header fits before that
+    sharding: Sharding = Sharding()
 
 
 class Format(NamedTuple):
@@ -40,10 +58,12 @@ class Format(NamedTuple):
 
     name: str
     read: Callable[[Source], Bundle]
-    encode: Callable[[Bundle, Request], list[Segment] | Archive]
+    encode: Callable[[Bundle, Request], list[Segment] | Archive | FileSet]
     # The dtype that a tensor is stored as, which may differ in byte order; None if the format has none.
     stored_dtype: Callable[[Tensor, Bundle], DType | None]
     one_tensor: bool = False
+    folder: bool = False  # it is written to a folder, as a FileSet
+    may_be_a_shard: bool = False  # an index or a config beside it may speak of it
     metadata: bool = False
     kinds: bool = False
     holds_alias: Callable[[str, Bundle], bool] = lambda name, bundle: False

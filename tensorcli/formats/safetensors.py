@@ -197,6 +197,7 @@ FORMAT = Format(
     read,
     encode,
     stored_dtype,
+    may_be_a_shard=True,
     metadata=True,
     kinds=True,
     holds_alias=holds_alias,

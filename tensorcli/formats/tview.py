@@ -52,6 +52,9 @@ def _stamp(file: File, folder: str | None) -> Json:
         "mtime_ns": file.stamp.mtime_ns,
         "header_sha256": _header_digest(file),
     }
+    if os.path.islink(file.path):  # as in a Hub cache, where the rest of the model lies beside the link
+        link = f"{_real_folder(file.path)}{os.path.basename(file.path)}"
+        stamp["link"] = os.path.relpath(link, folder) if folder else link
     return stamp if folder and real.startswith(folder) else {**stamp, "inode": file.stamp.inode}
 
 
@@ -94,12 +97,14 @@ def _open_source(stamp: Json, folder: str | None, refresh: bool) -> tuple[File, 
             "this view names files beside it, so it cannot come through a pipe", "give its path"
         )
     real = os.path.realpath(os.path.join(folder or "", path))
+    link = os.path.normpath(os.path.join(folder or "", stamp.get("link", real)))
+    name = link if os.path.realpath(link) == real else real
     try:
-        file = open_regular(real.removeprefix(os.path.join(os.getcwd(), "")))
+        file = open_regular(name.removeprefix(os.path.join(os.getcwd(), "")))
     except TensorError as error:
         raise DamagedFile(f"the view's source {path} is missing: {error.cause}") from None
     now = _stamp(file, folder)
-    differing = [key for key in now if key != "path" and now[key] != stamp.get(key)]
+    differing = [key for key in now if key not in ("path", "link") and now[key] != stamp.get(key)]
     if "size" in differing or "header_sha256" in differing:
         cause = f"the view is stale: its source {path} has another size or header than when the view was made"
         raise DamagedFile(cause, "make the view again")

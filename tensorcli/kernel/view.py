@@ -128,7 +128,7 @@ def view_slice(layout: Layout, index: Sequence[Index]) -> Layout:
     """numpy's basic indexing."""
     axes = enumerate(zip(layout.shape, layout.strides))
     shape, strides, skipped = [], [], 0
-    for item in _without_ellipsis(index, len(layout.shape)):
+    for item in without_ellipsis(index, len(layout.shape)):
         if item is None:
             shape.append(1)
             strides.append(0)
@@ -150,7 +150,7 @@ def view_slice(layout: Layout, index: Sequence[Index]) -> Layout:
     return placed(layout, tuple(shape), tuple(strides), skipped)
 
 
-def _without_ellipsis(index: Sequence[Index], rank: int) -> list[int | slice | None]:
+def without_ellipsis(index: Sequence[Index], rank: int) -> list[int | slice | None]:
     items = [item for item in index if not isinstance(item, EllipsisType)]
     if len(index) - len(items) > 1:
         raise Refusal("slice-form", "an index holds at most one '...'")

@@ -1,20 +1,19 @@
 """concat: the inverse of split, across bundles or inside one."""
 
 from collections.abc import Sequence
-from itertools import chain
 
 from tensorcli.bundle import Bundle, Results
 from tensorcli.errors import Refusal, TensorError, about
-from tensorcli.kernel.layout import check_axis
-from tensorcli.kernel.split import check_units
+from tensorcli.models.quantised import Units
 from tensorcli.ops.convert import merged
+from tensorcli.ops.groups import new_axis, sizes_in, whole_of
 from tensorcli.ops.rules import Rule, Rules, assigned
-from tensorcli.ops.selection import EVERYTHING, Pick, as_list, distinct, skipped, updated
+from tensorcli.ops.selection import EVERYTHING, Pick, as_list, distinct, skipped, units_acted_on, updated
 from tensorcli.ops.share import all_identical
 from tensorcli.syntax.patterns import matches, required_matches, stars_as_words
 from tensorcli.syntax.templates import fill
 from tensorcli.tensor import Tensor, concatenate
-from tensorcli.text import listed, tuple_text
+from tensorcli.text import listed
 
 
 def concat(
@@ -40,10 +39,22 @@ def concat(
     first = merged(bundles, first.untied(loose))
 
     rules, results = assigned(first, how, pick), {}
+    units = units_acted_on(first, rules, pick)
+    companions = {name for unit in units.values() for name in unit.companions.values()}
     paths = [bundle.origin.path for bundle in bundles]
     for name, (rule, _) in rules.items():
-        with about(None, name):
-            results[name] = _joined([bundle[name] for bundle in bundles], paths, rule)
+        if name not in companions:
+            with about(None, name):
+                results[name] = _joined([bundle[name] for bundle in bundles], paths, rule)
+    if units:
+        from tensorcli.ops.units import Carrier
+
+        carrier = Carrier(first)
+        for weight, unit in units.items():
+            rule = rules[weight if weight in rules else first.aliases[weight]][0]
+            with about(first.origin.path, weight):
+                by_role = carrier.joined([(bundle, unit) for bundle in bundles], rule)
+            results |= {unit.companions[role]: tensor for role, tensor in by_role.items()}
     own_rule = results.keys() & first.aliases.keys() if not isinstance(how, Rule) else ()
     joined = updated(first.untied(own_rule), results, pick)
     _check_replicas(bundles, [name for name in joined.tensors if name not in results])
@@ -67,27 +78,15 @@ def _joined(parts: list[Tensor], labels: Sequence[str], rule: Rule) -> Tensor:
         if rule.stack:
             if rule.groups != 1:
                 raise TensorError("--stack makes a new axis, which has no --groups")
-            parts = [
-                part[(slice(None),) * check_axis(rule.axis, len(part.shape) + 1) + (None,)] for part in parts
-            ]
+            parts = [part[new_axis(rule.axis, len(part.shape))] for part in parts]
         whole = concatenate(parts, rule.axis)
     except Refusal as error:
         if isinstance(number := error.numbers.get("number"), int):
             error.file = labels[number]
         raise
     axis = rule.axis % len(whole.shape)
-    lengths = [part.shape[axis] for part in parts]
-    check_units(lengths, rule.unit)
-    if rule.groups == 1:
-        return whole
-    shares = list(zip(*rule.shares(whole.shape[axis], len(parts))))
-    if (expected := [sum(share) for share in shares]) != lengths:
-        cause = (
-            f"these groups make parts of {tuple_text(expected)}, but the inputs have {tuple_text(lengths)}"
-        )
-        raise TensorError(cause, "give the --groups, --unit and --uneven that the split was made with")
-    pieces = [part.split(axis, sections=share) for part, share in zip(parts, shares)]
-    return concatenate(list(chain(*zip(*pieces))), axis)
+    sizes = sizes_in([part.shape[axis] for part in parts], rule)
+    return whole if rule.groups == 1 else whole_of(parts, axis, sizes)
 
 
 def fuse(
@@ -101,16 +100,22 @@ def fuse(
     with about(bundle.origin.path):
         sets = _sets(bundle, parts, pick, template)
         used = {member for members in sets for member in members}
-        rest = bundle.only({name for name in bundle if name not in used})
+        units = Units(bundle).touched_by(used)
+        companions = {name for unit in units.values() for name in unit.companions.values()}
+        rest = bundle.only({name for name in bundle if name not in used and name not in companions})
         fused: dict[str, tuple[str, Tensor]] = {}  # by the name of its first part
         aliases = list(rest.aliases.items())
         for members, name in sets.items():
             targets = tuple(bundle.aliases.get(member, member) for member in members)
-            if targets != members and targets in sets:
+            if targets != members and targets in sets and units.keys().isdisjoint(members):
                 aliases.append((name, sets[targets]))
-                continue
-            with about(None, name):
-                fused[members[0]] = name, _joined([bundle[m] for m in members], members, rule)
+            elif companions.isdisjoint(members):
+                with about(None, name):
+                    fused[members[0]] = name, _joined([bundle[m] for m in members], members, rule)
+        if units:
+            from tensorcli.ops.units import Carrier
+
+            fused |= Carrier(bundle).fused(sets, units, rule)
         named = [fused.get(n) or (n, rest[n]) for n in bundle if n in fused or n in rest.tensors]
         distinct([*named, *aliases], "make --as tell them apart, with the {words} of the pattern")
     return rest.holding(dict(named), dict(aliases), Results([name for name, _ in fused.values()], True))

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from tensorcli.bundle import Bundle
 from tensorcli.errors import TensorError, about
+from tensorcli.models.quantised import Units
 from tensorcli.ops.selection import distinct
 from tensorcli.syntax.patterns import matches, required_matches, stars_as_words
 from tensorcli.syntax.templates import fill
@@ -14,6 +15,9 @@ def merge(bundles: Sequence[Bundle]) -> Bundle:
     """All their tensors, side by side."""
     if len(bundles) == 1:
         return bundles[0]
+    from tensorcli.models.adapters import check_not_side_by_side
+
+    check_not_side_by_side(bundles)
     owners: dict[str, Bundle] = {}
     for bundle in bundles:
         for name in bundle:
@@ -41,12 +45,21 @@ def merged(bundles: Sequence[Bundle], contents: Bundle) -> Bundle:
     notes = [f"{bundle.origin.path}: {note}" for bundle in bundles[1:] for note in bundle.notes]
     if conflicts:
         notes.append(f"the inputs' metadata differs, and the last value wins, for: {listed(conflicts)}")
-    origin = contents.origin._replace(sources=tuple(s for bundle in bundles for s in bundle.origin.sources))
+    origin = contents.origin._replace(
+        sources=tuple(source for bundle in bundles for source in bundle.origin.sources),
+        opened=tuple(opened for bundle in bundles for opened in bundle.origin.opened),
+        component=""
+        if len({bundle.origin.component for bundle in bundles}) > 1
+        else contents.origin.component,
+    )
     return Bundle(contents.tensors, metadata, contents.aliases, origin, (*contents.notes, *notes))
 
 
 def rename(bundle: Bundle, renames: Sequence[tuple[str, str]]) -> Bundle:
-    """All at once, so that two names can swap. For each tensor, the first pattern that matches decides."""
+    """All at once, so that two names can swap. For each tensor, the first pattern that matches decides.
+
+    Scales that no pattern matches follow their weight.
+    """
     new: dict[str, str] = {}
     with about(bundle.origin.path):
         for pattern, template in renames:
@@ -55,6 +68,9 @@ def rename(bundle: Bundle, renames: Sequence[tuple[str, str]]) -> Bundle:
                 found, template = matches(stars_as_words(pattern), bundle.names()), stars_as_words(template)
             for name, captures in found.items():
                 new.setdefault(name, fill(template, {"name": name, "stem": bundle.origin.stem, **captures}))
+        for weight, unit in Units(bundle).by_weight.items() if new else ():
+            for role, name in unit.companions.items() if weight in new else ():
+                new.setdefault(name, unit.name_for(role, new[weight]))
         tensors = [(new.get(name, name), tensor) for name, tensor in bundle.tensors.items()]
         aliases = [
             (new.get(alias, alias), new.get(target, target)) for alias, target in bundle.aliases.items()

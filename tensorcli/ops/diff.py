@@ -51,10 +51,13 @@ def diff(
     return Comparison(len(pairs), [mismatch for mismatch in found if mismatch], metadata)
 
 
-def _paired(a: Bundle, b: Bundle, pick: Pick) -> Sequence[tuple[str, Tensor | None, Tensor | None]]:
+def names_of_both(a: Bundle, b: Bundle) -> Bundle:
     """An alias counts as the tensor that it stands for, so a tied file equals its untied copy."""
-    both = Bundle({name: bundle[name] for bundle in (a, b) for name in bundle}, origin=a.origin)
-    names = picked(both, pick)
+    return Bundle({name: bundle[name] for bundle in (a, b) for name in bundle}, origin=a.origin)
+
+
+def _paired(a: Bundle, b: Bundle, pick: Pick) -> Sequence[tuple[str, Tensor | None, Tensor | None]]:
+    names = picked(names_of_both(a, b), pick)
     left, right = ([name for name in names if name in bundle] for bundle in (a, b))
     if len(a) == 1 or len(b) == 1:  # a one-tensor source needs no name to be found by
         left, right = (

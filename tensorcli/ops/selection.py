@@ -7,7 +7,8 @@ from typing import NamedTuple
 from tensorcli import limits
 from tensorcli.bundle import Bundle, Results
 from tensorcli.errors import Refusal, TensorError, about
-from tensorcli.syntax.patterns import NO_CAPTURES, Captures, required_matches
+from tensorcli.models.quantised import Unit, Units
+from tensorcli.syntax.patterns import NO_CAPTURES, Captures, matches, required_matches
 from tensorcli.tensor import Tensor
 from tensorcli.text import counted, listed
 
@@ -81,12 +82,49 @@ def followers(bundle: Bundle, changing: Collection[str], pick: Pick) -> list[str
 
 
 def taken(bundle: Bundle, pick: Pick) -> Bundle:
-    """Only what is picked, with the aliases that follow it."""
+    """Only what is picked, with the aliases that follow it, and the scales of quantised weights."""
     if not pick.given:
         return bundle
-    names = picked(bundle, pick)
+    names, units = picked(bundle, pick), Units(bundle).by_weight
+    weights = [units[name] for name in (*names, *followers(bundle, names, pick)) if name in units]
+    names |= {name: NO_CAPTURES for unit in weights for name in unit.companions.values()}
     kept = bundle.only({*names, *followers(bundle, names, pick)}, Results(names, chosen=True))
-    return kept.but(narrowed_by="-t or --skip, in convert" if len(kept) < len(bundle) else "")
+    return kept.narrowed_by("-t or --skip, in convert") if len(kept) < len(bundle) else kept
+
+
+def units_acted_on(bundle: Bundle, names: Collection[str], pick: Pick) -> dict[str, Unit]:
+    """The quantised weights among those names, and among the aliases that follow them."""
+    units = Units(bundle)
+    with about(bundle.origin.path):
+        return units.touched_by({*names, *followers(bundle, names, pick)}) if units else {}
+
+
+def patterns_for(bundles: Sequence[Bundle], patterns: Sequence[str]) -> list[Sequence[str]]:
+    """Those that apply to each input. Among a pipeline's components, a pattern need match in only one."""
+    if components := [bundle for bundle in bundles if bundle.origin.component]:
+        skipped(_all_in_one(components), Pick(skip=patterns))
+    return [[p for p in patterns if not b.origin.component or matches(p, b.names())] for b in bundles]
+
+
+def picks_for(bundles: Sequence[Bundle], pick: Pick) -> list[Pick | None]:
+    """The pick for each input; None for a pipeline's component in which it picks nothing."""
+    picks: list[Pick | None] = []
+    each = zip(
+        bundles, patterns_for(bundles, as_list(pick.tensors)), patterns_for(bundles, as_list(pick.skip))
+    )
+    for bundle, tensors, skip in each:
+        own = Pick(tensors, skip)
+        if bundle.origin.component and pick.given:
+            wanted = {name for pattern in tensors for name in matches(pattern, bundle.names())}
+            if not (wanted if pick.tensors else set(bundle)) - skipped(bundle, own):
+                picks.append(None)
+                continue
+        picks.append(own)
+    return picks
+
+
+def untouched(bundle: Bundle) -> Bundle:
+    return bundle.holding(bundle.tensors, bundle.aliases, Results((), chosen=True))
 
 
 def _all_in_one(bundles: Sequence[Bundle]) -> Bundle:

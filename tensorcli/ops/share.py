@@ -11,6 +11,7 @@ from tensorcli.engine.equality import identical, sample
 from tensorcli.engine.inputs import reading
 from tensorcli.errors import TensorError, about
 from tensorcli.kernel.share import share_buffer, share_data
+from tensorcli.models.quantised import Units, parted
 from tensorcli.ops.hash import digests
 from tensorcli.ops.selection import EVERYTHING, Pick, followers, picked
 from tensorcli.syntax.patterns import required_matches
@@ -73,6 +74,18 @@ def tie(bundle: Bundle, new: str, old: str, keep_shape: bool = False, discard: b
         if len(found) > 1:
             raise TensorError(f"a tie needs one tensor, but '{old}' matches {listed(found)}")
     (old,) = found
+    units = Units(bundle).by_weight
+    giving, taking = units.get(old), units.get(new)
+    if taking and (not giving or giving.companions.keys() != taking.companions.keys()):
+        with about(bundle.origin.path):
+            raise parted(taking, f"'{old}' has no scales to match")
+    if giving:  # its scales are tied with it
+        for role, companion in giving.companions.items():
+            bundle = _tie(bundle, giving.name_for(role, new), companion, keep_shape, discard)
+    return _tie(bundle, new, old, keep_shape, discard)
+
+
+def _tie(bundle: Bundle, new: str, old: str, keep_shape: bool, discard: bool) -> Bundle:
     old = bundle.aliases.get(old, old)
     giver = bundle[old]
     with about(bundle.origin.path, new):

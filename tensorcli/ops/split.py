@@ -8,12 +8,14 @@ from tensorcli.bundle import Bundle
 from tensorcli.errors import TensorError, about
 from tensorcli.kernel import split as kernel
 from tensorcli.kernel.layout import check_axis
+from tensorcli.models.quantised import Unit
+from tensorcli.ops.groups import parts_of
 from tensorcli.ops.rules import Rule, Rules, assigned
-from tensorcli.ops.selection import EVERYTHING, Pick, acting_on, as_list, followers, replaced
+from tensorcli.ops.selection import EVERYTHING, Pick, acting_on, as_list, followers, replaced, units_acted_on
 from tensorcli.syntax.numbers import parse_shares
 from tensorcli.syntax.patterns import Captures, matches
 from tensorcli.syntax.templates import Part, fields_in, fill
-from tensorcli.tensor import Tensor, concatenate
+from tensorcli.tensor import Tensor
 from tensorcli.text import listed
 
 
@@ -64,6 +66,7 @@ class Pieces(NamedTuple):
     parts: list[Part]
     tensors: dict[str, list[Tensor]]
     captures: dict[str, Captures]
+    companions: Mapping[str, tuple[Unit, str]] = {}  # of quantised weights: each one's unit and role
 
     def only(self, part: str | int) -> "Pieces":
         """One part, by its number or its name. It keeps the number that it had."""
@@ -71,7 +74,7 @@ class Pieces(NamedTuple):
         wanted = wanted or [p for p in self.parts if str(part).lstrip("0") == str(p.number).lstrip("0")]
         if not wanted or part == "":
             raise TensorError(f"there is no part '{part}': they are numbered 0 to {len(self.parts) - 1}")
-        return self._replace(parts=wanted, bundle=self.bundle.but(narrowed_by="--part"))
+        return self._replace(parts=wanted, bundle=self.bundle.narrowed_by("--part"))
 
     def as_bundles(self, template: str | None = None) -> list[Bundle]:
         """A bundle for each part. Tensors keep their names, unless a template renames them."""
@@ -102,6 +105,11 @@ class Pieces(NamedTuple):
         """If the template gives an alias no name of its own, the alias stays whole, as a tensor."""
         known = {"name", "stem", "i", "part", *self.captures.get(alias, {})}
         first = self.parts[0]
+        if alias in self.companions:
+            weight = self.companions[alias][0].weight
+            return weight not in self.bundle.aliases or self._can_name(
+                weight, self.bundle.aliases[weight], template
+            )
         if not fields_in(template).keys() <= known:
             return False
         return self._name(alias, first, template) != self._name(target, first, template)
@@ -109,19 +117,33 @@ class Pieces(NamedTuple):
     def _name(self, name: str, part: Part, template: str) -> str:
         if template == "{name}":
             return name
+        if name in self.companions:
+            unit, role = self.companions[name]
+            return unit.name_for(role, self._name(unit.weight, part, template))
         known = {"name": name, "stem": self.bundle.origin.stem, **self.captures.get(name, {})}
         return fill(template, known | part.fields())
 
 
 def split(bundle: Bundle, cut: Cut, how: Rule | Rules = Rule(), pick: Pick = EVERYTHING) -> Pieces:
     cut, rules = cut.checked(), assigned(bundle, how, pick)
+    units = units_acted_on(bundle, rules, pick)
+    companions = {name: (unit, role) for unit in units.values() for role, name in unit.companions.items()}
+    rules = {name: rule for name, rule in rules.items() if name not in companions}
     if isinstance(how, Rule) and not pick.tensors:
         _check_paired(bundle, rules, how.axis)
     tensors: dict[str, list[Tensor]] = {}
     for name, (rule, _) in rules.items():
         with acting_on(bundle, name):
-            tensors[name] = _parts_of(bundle[name], cut, rule)
+            tensors[name] = parts_of(bundle[name], *_where(bundle[name], cut, rule))
             limits.TENSORS.check(len(rules) * len(tensors[name]))
+    if units:
+        from tensorcli.ops.units import Carrier
+
+        carrier = Carrier(bundle)
+        for weight, unit in units.items():
+            rule = rules[weight if weight in rules else bundle.aliases[weight]][0]
+            with about(bundle.origin.path, weight):
+                tensors |= carrier.cut(unit, *_where(bundle[weight], cut, rule))
     with about(bundle.origin.path):
         total = _part_count(tensors, cut)
     parts = [Part(number, total, cut.into[number] if cut.into else None) for number in range(total)]
@@ -130,17 +152,12 @@ def split(bundle: Bundle, cut: Cut, how: Rule | Rules = Rule(), pick: Pick = EVE
         captures |= matches(pattern, bundle.aliases)  # an alias that follows its tensor needs a name too
     captures |= {name: captured for name, (_, captured) in rules.items()}
     empty = any(not part.nbytes for name, each in tensors.items() if bundle[name].nbytes for part in each)
-    return Pieces(bundle.but(note="some parts are empty" * empty), pick, parts, tensors, captures)
+    return Pieces(bundle.but(note="some parts are empty" * empty), pick, parts, tensors, captures, companions)
 
 
-def _parts_of(tensor: Tensor, cut: Cut, rule: Rule) -> list[Tensor]:
+def _where(tensor: Tensor, cut: Cut, rule: Rule) -> tuple[int, list[list[int]]]:
     axis = check_axis(rule.axis, len(tensor.shape))
-    sizes = cut.sizes(tensor.shape[axis], rule)
-    if len(sizes) == 1:
-        return tensor.split(axis, sections=sizes[0])
-    groups = tensor.split(axis, sections=[sum(shares) for shares in sizes])
-    pieces = [group.split(axis, sections=shares) for group, shares in zip(groups, sizes)]
-    return [concatenate(one_of_each, axis) for one_of_each in zip(*pieces)]
+    return axis, cut.sizes(tensor.shape[axis], rule)
 
 
 def _check_paired(bundle: Bundle, names: Iterable[str], axis: int) -> None:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tensorcli.bundle import Bundle
-from tensorcli.errors import Refusal, TensorError
+from tensorcli.errors import Refusal, TensorError, about
 from tensorcli.kernel.dtypes import parse_dtype
-from tensorcli.ops.selection import EVERYTHING, Pick, acting_on, picked, updated
+from tensorcli.ops.selection import EVERYTHING, Pick, acting_on, picked, units_acted_on, updated
 from tensorcli.syntax.numbers import parse_index, parse_integers
 from tensorcli.tensor import Tensor
 
@@ -44,11 +44,28 @@ def trace(tensor: Tensor, steps: Sequence[Step]) -> list[Tensor]:
     return trail
 
 
+def moves_items(steps: Sequence[Step]) -> bool:
+    """Reading a quantised weight's bits as another dtype moves none of them away from its scales."""
+    return any(step.name != "dtype" for step in steps)
+
+
 def view(bundle: Bundle, steps: Sequence[Step], pick: Pick = EVERYTHING) -> Bundle:
+    names = picked(bundle, pick)
+    units = units_acted_on(bundle, names, pick) if moves_items(steps) else {}
+    companions = {name for unit in units.values() for name in unit.companions.values()}
     results = {}
-    for name in picked(bundle, pick):
+    for name in (name for name in names if name not in companions):
         with acting_on(bundle, name):
             results[name] = trace(bundle[name], steps)[-1]
+    if units:
+        from tensorcli.ops.units import Carrier
+
+        carrier = Carrier(bundle)
+        for weight, unit in units.items():
+            with about(bundle.origin.path, weight):
+                results |= carrier.viewed(
+                    unit, [(step.name, step.argument or "") for step in steps], trace(bundle[weight], steps)
+                )
     return updated(bundle, results, pick)
 
 

@@ -1,7 +1,7 @@
 """What the user asked for, and the path and format that it comes to for each bundle."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, partial
 from typing import Literal, NamedTuple
 
@@ -9,12 +9,11 @@ from tensorcli import formats
 from tensorcli.bundle import Bundle
 from tensorcli.errors import TensorError, about
 from tensorcli.formats.base import Format
-from tensorcli.storage.locations import is_url
+from tensorcli.storage.locations import folder_of, is_url, stem_of_folder
 from tensorcli.storage.sources import File
 from tensorcli.syntax.templates import Part, fields_in, file_safe, fill
 
 STDOUT = "-"
-DEFAULT_SHARD_BYTES = 5 * 10**9
 
 
 class Destination(NamedTuple):
@@ -24,17 +23,19 @@ class Destination(NamedTuple):
     sync: bool = False
     max_shard_size: int | None = None
     compress: bool = False
+    # For a model: the folder whose config and other files go with it, if not its own. False: none do.
+    side_files: str | bool = True
+    config: Mapping[str, object] = {}
     # For `share`: an output that is not a view is a second name for the input's own disk blocks.
     twin: Literal["clone", "link"] | None = None
 
 
 class Place(NamedTuple):
-    """One file, or one checkpoint folder, and the bundle that goes there."""
+    """One file or folder, and the bundle that goes there. A pipeline's components all have its root."""
 
     path: str
     format: Format
     bundle: Bundle
-    folder: bool = False
     stdout: bool = False
     numbered: str | None = None  # the path with NUL for the part's number, if it holds one
     number_spec: str = ""
@@ -56,8 +57,10 @@ def places(bundles: Iterable[Bundle], destination: Destination) -> Iterator[tupl
         yield from ((bundle, place) for place in found)
 
 
-def _filled(bundle: Bundle, template: str, format: Format, folder: bool) -> Iterator[Place]:
-    values: dict[str, str | Part] = {"stem": file_safe(bundle.origin.stem)}
+def _filled(bundle: Bundle, template: str, format: Format) -> Iterator[Place]:
+    origin = bundle.origin
+    stem = stem_of_folder(origin.folder) if origin.folder and format.folder else origin.stem
+    values: dict[str, str | Part] = {"stem": file_safe(stem)}
     numbers: dict[str, str] = {}
     if part := bundle.part:
         values |= part._replace(label=part.label and file_safe(part.label)).fields()
@@ -66,7 +69,7 @@ def _filled(bundle: Bundle, template: str, format: Format, folder: bool) -> Iter
     for name, held in _one_by_one(bundle) if "name" in fields_in(template) else [("", bundle)]:
         values["name"] = file_safe(name)
         numbered = fill(template, values | numbers) if numbers else None
-        yield Place(fill(template, values), format, held, folder, template == STDOUT, numbered, spec)
+        yield Place(fill(template, values), format, held, template == STDOUT, numbered, spec)
 
 
 def _one_by_one(bundle: Bundle) -> Iterator[tuple[str, Bundle]]:
@@ -76,28 +79,27 @@ def _one_by_one(bundle: Bundle) -> Iterator[tuple[str, Bundle]]:
             yield name, bundle.holding({name: bundle[name]}, {})
 
 
-def _resolve(destination: Destination, source_format: str, in_parts: bool) -> tuple[str, Format, bool]:
-    """The template, the format, and whether it is a checkpoint folder."""
-    path, asked = destination.path, destination.format and formats.named(destination.format)
+def _resolve(destination: Destination, source_format: str, in_parts: bool) -> tuple[str, Format]:
+    """The template and the format."""
+    path, asked = destination.path, formats.named(destination.format) if destination.format else None
     if not path or "\0" in path:
         raise TensorError("the output path is empty, or holds a NUL", "write to stdout with -o -")
     if is_url(path):
         raise TensorError("an output cannot be a URL", "write a local file, or pipe -o - into an uploader")
     if path != STDOUT and (path.endswith("/") or os.path.isdir(path)):
         folder = os.path.join(path, "")
-        if not asked and destination.max_shard_size is None:
-            asked = formats.in_a_folder(source_format)
-        if not asked or asked is formats.rewriting(formats.CHECKPOINT):
-            return folder, formats.rewriting(formats.CHECKPOINT), True
+        asked = formats.in_a_folder(source_format, asked, destination.max_shard_size is not None)
+        if asked.folder:
+            return folder, asked
         per_tensor = asked.one_tensor and formats.holds_many(source_format)
         number = "-{i}" if in_parts and not fields_in(path).keys() & {"i", "part"} else ""
-        return f"{folder}{'{name}' if per_tensor else '{stem}'}{number}.{asked.name}", asked, False
+        return f"{folder}{'{name}' if per_tensor else '{stem}'}{number}.{asked.name}", asked
     if asked:
-        return path, asked, False
+        return path, asked
     if by_extension := formats.EXTENSIONS.get("." + path.rpartition(".")[2].lower()) if "." in path else None:
-        return path, formats.named(by_extension), False
+        return path, formats.named(by_extension)
     if path == STDOUT or is_stream(path):
-        return path, formats.rewriting(source_format), False
+        return path, formats.as_one_file(formats.rewriting(source_format))
     hint = f"end it in {', '.join(formats.EXTENSIONS)}, or in / for a folder; or add --format"
     raise TensorError(f"the output '{path}' does not say which format to write", hint)
 
@@ -119,13 +121,12 @@ def _in_place(bundle: Bundle, destination: Destination) -> Place:
         cause = f"--in-place cannot go with {origin.narrowed_by}: the rest of the file would be lost"
         raise TensorError(cause, "write a new file with -o, or say which tensors to drop with -x")
     format = formats.rewriting(origin.format)
-    if destination.format and formats.named(destination.format) is not format:
+    if destination.format and formats.named(destination.format) is not formats.as_one_file(format):
         raise TensorError(f"--in-place keeps the format ({format.name})", "write the other one with -o")
-    if origin.format != formats.CHECKPOINT:
+    if not format.folder:
         return Place(origin.path, format, bundle)
-    from tensorcli.formats.checkpoint import own_folder
-
-    return Place(own_folder(origin), format, bundle, folder=True)
+    folder = origin.folder or folder_of(origin.sources[0])
+    return Place(os.path.join(folder.name, ""), format, bundle)
 
 
 def splits_into_files(destination: Destination, source_format: str) -> bool:

@@ -4,6 +4,7 @@ from tensorcli.bundle import KINDS, Bundle
 from tensorcli.errors import TensorError, about
 from tensorcli.formats.base import Format
 from tensorcli.kernel.dtypes import SAFETENSORS_NAMES
+from tensorcli.models.quantised import Units
 from tensorcli.tensor import Tensor
 from tensorcli.text import listed
 
@@ -47,7 +48,9 @@ def _the_one_tensor(bundle: Bundle, format: Format) -> Bundle:
     raise TensorError(
         f"a {format.name} file holds one tensor, but there are {len(picked):,}: {listed(picked) or 'none'}",
         f"pick one with -t NAME; write a file for each with -o 'out/{{name}}.{format.name}' "
-        "(for a split's parts, {i}); or write .safetensors",
+        "(for a split's parts, {i}); or write .safetensors"
+        + "; --as-stored takes a quantised weight without its scales"
+        * bool(Units(bundle)),
     )
 
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import cache
 
 from tensorcli.errors import TensorError, about
+from tensorcli.models.hub_cache import is_cached
 from tensorcli.outputs.destination import STDOUT, Place
 from tensorcli.outputs.plan import Output, Plan
 from tensorcli.storage.sources import File
@@ -23,8 +24,11 @@ def check_plan(plan: Plan) -> None:
     at_risk = {output.path: output.existing for output in plan.outputs if output.existing}
     # A pipe or a terminal has no contents to lose; a disk does.
     streams = {o.path for o in plan.outputs if o.stream and not stat.S_ISBLK(at_risk[o.path].st_mode)}
-    for checkpoint in plan.checkpoints:
-        at_risk |= checkpoint.old
+    for group in plan.groups:
+        at_risk |= group.old
+    _check_outside_hub_cache(
+        [*at_risk, *(group.folder for group in plan.groups if plan.destination.path is None)]
+    )
     for path, status in at_risk.items():
         with about(path):
             if source := inputs.get((status.st_dev, status.st_ino)):
@@ -36,6 +40,17 @@ def check_plan(plan: Plan) -> None:
             if path == STDOUT and path in streams and os.isatty(1):
                 raise TensorError(
                     "stdout is a terminal, and would be sent binary data", "pipe it, or name a file"
+                )
+
+
+def _check_outside_hub_cache(paths: list[str]) -> None:
+    for folder, path in {os.path.dirname(path): path for path in paths if path != STDOUT}.items():
+        if is_cached(os.path.realpath(folder)):
+            with about(path):
+                raise TensorError(
+                    "it is in a Hugging Face cache, and changing it would change what the Hub client "
+                    "returns for that commit",
+                    "write to a folder of your own, with -o FOLDER/",
                 )
 
 

@@ -4,7 +4,7 @@ import os
 import stat
 
 from tensorcli.errors import about
-from tensorcli.formats.base import Archive, Segment
+from tensorcli.formats.base import Segment
 from tensorcli.outputs.plan import Patch
 from tensorcli.storage import system
 from tensorcli.storage.ranges import Extent
@@ -13,9 +13,7 @@ from tensorcli.storage.sources import File, Source
 SECTOR = 512  # a disk writes this much whole or not at all
 
 
-def as_patch(file: Source, segments: list[Segment] | Archive) -> Patch | None:
-    if isinstance(segments, Archive):
-        return None
+def as_patch(file: Source, segments: list[Segment]) -> Patch | None:
     header, *data = segments
     if not isinstance(file, File) or not isinstance(header, bytes) or not _stays(data, file, len(header)):
         return None

@@ -1,6 +1,7 @@
 """A plan is plain data: every file to write, and what goes in it."""
 
 import os
+from collections.abc import Callable
 from typing import NamedTuple
 
 from tensorcli.bundle import Bundle
@@ -52,26 +53,28 @@ class Output(NamedTuple):
         return sum([len(s) if isinstance(s, bytes) else s.nbytes for s in self.segments()])
 
 
-class Checkpoint(NamedTuple):
-    """Outputs that take over from a folder's old weight files as one."""
+class Group(NamedTuple):
+    """Outputs in one folder that change as one, such as a model's config and its weights."""
 
     folder: str
-    stem: str
-    weights: list[Output]  # the last is the one that a loader opens first
-    old: dict[str, os.stat_result]
+    outputs: list[Output]  # those that a loader opens first come last
+    supersedes: Callable[
+        [], list[str]
+    ]  # the paths that they take over from, which go unless they are written
+    old: dict[str, os.stat_result]  # those paths, when the plan was made
 
     def removed(self) -> list[str]:
-        kept = {output.path for output in self.weights}
+        kept = {output.path for output in self.outputs}
         return [path for path in self.old if path not in kept]
 
 
 class Plan(NamedTuple):
     destination: Destination
     outputs: list[Output]
-    checkpoints: list[Checkpoint]
+    groups: list[Group]
     inputs: dict[Source, None]  # an ordered set
     notes: list[str]
     written_for: dict[Bundle, list[str]]  # the paths that each bundle goes to
 
     def removed(self) -> list[str]:
-        return [path for checkpoint in self.checkpoints for path in checkpoint.removed()]
+        return [path for group in self.groups for path in group.removed()]

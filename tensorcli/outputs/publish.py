@@ -4,19 +4,19 @@ import fcntl
 import os
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 
 from tensorcli.errors import TensorError, about
 from tensorcli.outputs import patch
 from tensorcli.outputs.names import Namer, settle
 from tensorcli.outputs.plan import Output, Patch, Plan
-from tensorcli.outputs.temporary import Temporaries, uninterrupted
+from tensorcli.outputs.temporary import uninterrupted
 from tensorcli.storage import system
 
 _LOCK_SECONDS = 60
 
 
-def publish(plan: Plan, temporary: dict[str, str], temporaries: Temporaries) -> None:
+def publish(plan: Plan, temporary: dict[str, str]) -> None:
     """`temporary` maps each final path to the file that holds its bytes."""
     outputs = [output for output in plan.outputs if not output.stream]
     durable = [o for o in outputs if (plan.destination.sync or o.predecessor) and o.path in temporary]
@@ -24,22 +24,25 @@ def publish(plan: Plan, temporary: dict[str, str], temporaries: Temporaries) -> 
         settle(output, temporary[output.path])
 
     may_replace = plan.destination.force or plan.destination.path is None
-    weights = {output.path for checkpoint in plan.checkpoints for output in checkpoint.weights}
+    grouped = {output.path for group in plan.groups for output in group.outputs}
     with ExitStack() as stack:
-        if outputs and (may_replace or plan.checkpoints):
-            stack.enter_context(_turn_in(os.path.commonpath(_folders_of(outputs))))
+        locked = ""
+        if plan.groups or (outputs and may_replace):
+            folders = [*_folders_of(outputs), *(os.path.abspath(group.folder) for group in plan.groups)]
+            stack.enter_context(_turn_in(locked := os.path.commonpath(folders)))
         for source in plan.inputs:
             source.check_unchanged()
         with uninterrupted(), Namer(temporary, may_replace) as namer:
             for output in outputs:
                 if isinstance(output.contents, Patch):
                     patch.apply(output.contents)
-                elif output.path not in weights:
+                elif output.path not in grouped:
                     namer.name(output)
-            for checkpoint in plan.checkpoints:
+            for group in plan.groups:
                 from tensorcli.outputs.switchover import switch
 
-                switch(checkpoint, namer, temporaries)
+                with nullcontext() if os.path.samefile(group.folder, locked) else _turn_in(group.folder):
+                    plan.notes.extend(switch(group, namer))
     for folder in _folders_of(durable):
         with about(folder), suppress(PermissionError):
             system.sync(folder)

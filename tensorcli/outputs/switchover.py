@@ -1,62 +1,172 @@
-"""Replace a checkpoint, so that a loader finds the old one whole, or the new one whole, at every step."""
+"""Change several files of a folder at one instant, so that a loader finds all the old or all the new.
+
+A hidden folder holds both sets, under old/ and new/, and a link, `current`, to one of the two. Each name is
+made a link through `current`, which changes nothing that can be read. One rename then turns `current` from
+old to new. Last, each name is given the file that it leads to. That same step finishes a switch, undoes one,
+and clears up after a run that was killed.
+"""
 
 import os
+import shutil
+from collections.abc import Iterable
 from contextlib import suppress
 
 from tensorcli.errors import TensorError, about
-from tensorcli.formats.checkpoint import index_with_shards_in, weight_files
 from tensorcli.outputs.guards import FORCE_HINT
-from tensorcli.outputs.names import Namer, add_name, settle
-from tensorcli.outputs.plan import Checkpoint, Output
-from tensorcli.outputs.temporary import PREFIX, Temporaries, create
+from tensorcli.outputs.names import Namer
+from tensorcli.outputs.plan import Group
 from tensorcli.storage import system
+from tensorcli.storage.locations import HIDDEN, SWITCH, is_switching
+
+_SIDES = ("old", "new")
 
 
-def switch(checkpoint: Checkpoint, namer: Namer, temporaries: Temporaries) -> None:
-    folder, (*shards, entry) = checkpoint.folder, checkpoint.weights
-    with about(folder):
+def switch(group: Group, namer: Namer) -> list[str]:
+    """Returns notes."""
+    with about(group.folder):
+        _clear_up_after_killed_runs(group.folder)
         # Looked at again, now that it is this run's turn: another may have been here since the plan.
-        old = dict.fromkeys(folder + name for name in weight_files(folder, checkpoint.stem))
-        if old and not namer.may_replace:
+        superseded = group.supersedes()
+        if superseded and not namer.may_replace:
             raise TensorError("it already holds a checkpoint: another process made one meanwhile", FORCE_HINT)
-        if any(shard.path in old for shard in shards):
-            _replace_shards(shards, entry, namer, temporaries)
-        else:
-            for output in checkpoint.weights:
+        new = {output.path: namer.temporary[output.path] for output in group.outputs}
+        paths = [*(path for path in reversed(superseded) if path not in new), *new]
+        if len(paths) == len(new) == 1 or not namer.may_replace or not any(map(os.path.lexists, paths)):
+            for output in group.outputs:
                 namer.name(output)
+            return []
         namer.commit()
-        if old:
-            system.sync(folder)
-        for output in checkpoint.weights:
-            old.pop(output.path, None)
-        for path in old:
-            os.unlink(path)
-            if path.startswith(folder + PREFIX):  # what a run that was killed in _replace_shards left
-                with suppress(OSError):
-                    os.rmdir(os.path.dirname(path))
+        names = [path.removeprefix(group.folder) for path in paths]
+        return _Switch(group.folder, f"{HIDDEN}{os.urandom(6).hex()}{SWITCH}").run(names, new)
 
 
-def _replace_shards(shards: list[Output], index: Output, namer: Namer, temporaries: Temporaries) -> None:
-    """The new shards have the old ones' names. So an interim index first moves loaders over to a hidden
-    folder that holds them, and the real one comes last, once every name holds its new shard."""
-    folder, hidden = os.path.dirname(index.path), temporaries.folder_beside(index.path)
-    held = {f"{hidden}/{os.path.basename(shard.path)}": shard for shard in shards}
-    temporaries.files |= held.keys()
-    for path, shard in held.items():
-        os.rename(namer.temporary[shard.path], path)
-    interim = temporaries.name_beside(index.path)
-    with open(namer.temporary[index.path], "rb") as final, open(create(interim, index), "wb") as file:
-        file.write(index_with_shards_in(final.read(), os.path.basename(hidden)))
-    settle(index, interim)
-    system.sync(hidden)
-    os.replace(interim, index.path)
+def _clear_up_after_killed_runs(folder: str) -> None:
+    with suppress(PermissionError), os.scandir(folder) as entries:
+        for entry in list(entries):
+            ours = entry.name.startswith(HIDDEN) and entry.name.endswith(SWITCH)
+            if ours and not entry.is_symlink() and os.path.islink(f"{entry.path}/current"):
+                _Switch(folder, entry.name).settle()
 
-    temporaries.files -= held.keys()  # from here until the real index, they are the checkpoint
-    namer.commit()
-    system.sync(folder)
-    for path, shard in held.items():
-        add_name(path, second := temporaries.name_beside(shard.path))
-        os.replace(second, shard.path)
-    system.sync(folder)
-    os.replace(namer.temporary[index.path], index.path)
-    temporaries.files |= held.keys()
+
+class _Switch:
+    def __init__(self, folder: str, name: str) -> None:
+        self.folder, self.hidden = folder, folder + name
+        self.current, self.spare = f"{self.hidden}/current", f"{self.hidden}/next"
+
+    def run(self, names: list[str], new: dict[str, str]) -> list[str]:
+        """`new` maps a final path to the temporary file that it gets. Any other of the names is removed."""
+        try:
+            linked = self._hold(names, new)
+            if linked:
+                self._turn(names)
+            else:
+                self._one_by_one(names)
+        except OSError:
+            with suppress(OSError):
+                self.settle()
+            raise
+        try:
+            self._sync([])
+            self.settle()
+        except OSError:
+            try:
+                self.settle()
+            except OSError as error:  # the change has been made, and every file reads as it should
+                return [f"{self.hidden} could not be cleared up ({error.strerror}); the next run here will"]
+        return []
+
+    def _at(self, side: str, name: str) -> str:
+        os.makedirs(os.path.dirname(path := f"{self.hidden}/{side}/{name}"), exist_ok=True)
+        return path
+
+    def _hold(self, names: list[str], new: dict[str, str]) -> bool:
+        """Put both sets in the hidden folder. False if the filesystem has no links to hold the old by."""
+        os.mkdir(self.hidden)
+        for name in names:
+            if temporary := new.get(self.folder + name):
+                os.rename(temporary, self._at("new", name))
+        try:
+            os.symlink("old", self.current)
+            for name in names:
+                if os.path.islink(path := self.folder + name):
+                    os.symlink(os.path.realpath(path), self._at("old", name))
+                elif os.path.lexists(path):
+                    os.link(path, self._at("old", name))
+        except OSError as error:
+            if error.errno not in system.UNSUPPORTED:
+                raise
+            with suppress(FileNotFoundError):
+                os.unlink(self.current)
+            shutil.rmtree(f"{self.hidden}/old", ignore_errors=True)
+            return False
+        return True
+
+    def _turn(self, names: list[str]) -> None:
+        self._sync(names)
+        current = f"{os.path.realpath(self.hidden)}/current"
+        for name in names:
+            beside = os.path.realpath(os.path.dirname(self.folder + name))
+            self._link(os.path.relpath(f"{current}/{name}", beside), self.folder + name)
+        self._sync(names)
+        self._link("new", self.current)
+
+    def _link(self, target: str, path: str) -> None:
+        os.symlink(target, self.spare)
+        os.replace(self.spare, path)
+
+    def _one_by_one(self, names: list[str]) -> None:
+        """What a loader opens first goes first and comes back last, so that no mixture loads."""
+        moves = [(self.folder + name, self._at("old", name)) for name in reversed(names)]
+        moves += [(self._at("new", name), self.folder + name) for name in names]
+        done = []
+        try:
+            for source, target in moves:
+                if os.path.lexists(source):
+                    os.rename(source, target)
+                    done.append((source, target))
+        except OSError:
+            try:
+                for source, target in reversed(done):
+                    os.rename(target, source)
+            except OSError as error:
+                cause = (
+                    f"it is half replaced ({error.strerror}), and its missing files are in {self.hidden}/old"
+                )
+                raise TensorError(cause, "move them back") from None
+            raise
+
+    def settle(self) -> None:
+        """Give each name the file that it leads to, and remove the hidden folder."""
+        side = os.readlink(self.current) if os.path.islink(self.current) else ""
+        held = {each: self._names_in(each) for each in _SIDES}
+        names = held["old"] | held["new"]
+        for name in names if side in _SIDES else ():
+            if is_switching(path := self.folder + name) and os.path.basename(self.hidden) in os.readlink(
+                path
+            ):
+                if name in held[side]:
+                    os.replace(f"{self.hidden}/{side}/{name}", path)
+                else:
+                    os.unlink(path)
+        for folder in {os.path.dirname(self.folder + name) for name in names}:
+            with suppress(OSError):
+                system.sync(folder)
+        if os.path.lexists(self.hidden):
+            shutil.rmtree(self.hidden)
+
+    def _names_in(self, side: str) -> set[str]:
+        top = f"{self.hidden}/{side}/"
+        walk = () if os.path.islink(top[:-1]) else os.walk(top, onerror=_unless_absent)
+        return {os.path.join(folder, file).removeprefix(top) for folder, _, files in walk for file in files}
+
+    def _sync(self, names: Iterable[str]) -> None:
+        """Or a power cut could keep a later step, and lose an earlier one."""
+        tops = (self.folder, *(f"{self.hidden}/{side}/" for side in _SIDES))
+        for folder in {self.hidden, *(os.path.dirname(top + name) for top in tops for name in names)}:
+            with suppress(FileNotFoundError, PermissionError):
+                system.sync(folder)
+
+
+def _unless_absent(error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError):
+        raise error

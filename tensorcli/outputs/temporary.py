@@ -10,8 +10,8 @@ from itertools import count
 
 from tensorcli.errors import about
 from tensorcli.outputs.plan import Output
+from tensorcli.storage.locations import HIDDEN
 
-PREFIX = ".tensorcli-"
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -46,12 +46,11 @@ def remove_files(paths: Iterable[str]) -> None:
 
 class Temporaries:
     def __init__(self) -> None:
-        self.run = f"{PREFIX}{os.urandom(6).hex()}-"
+        self.run = f"{HIDDEN}{os.urandom(6).hex()}-"
         self.files: set[str] = set()
         self._numbers = count()
         self._folders: set[str] = {""}
         self._made: list[str] = []
-        self._hidden: list[str] = []
 
     def __enter__(self) -> "Temporaries":
         return self
@@ -59,7 +58,7 @@ class Temporaries:
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         with uninterrupted():
             remove_files(self.files)
-            for folder in reversed(self._made if error else self._hidden):
+            for folder in reversed(self._made if error else ()):
                 with suppress(OSError):
                     os.rmdir(folder)
 
@@ -69,11 +68,6 @@ class Temporaries:
         self._make_folder(folder)
         self.files.add(name := f"{folder}{self.run}{next(self._numbers)}.tmp")
         return name
-
-    def folder_beside(self, path: str) -> str:
-        self._hidden.append(folder := self.name_beside(path))
-        self._make_folder(folder + "/")
-        return folder
 
     def _make_folder(self, folder: str) -> None:
         if folder not in self._folders and not os.path.isdir(folder):

@@ -39,7 +39,7 @@ def write(plan: Plan, executor: "Executor | None" = None) -> Written:
         for output in plan.outputs:
             if output.stream:
                 fill_stream(output)
-        publish(plan, {output.path: path for output, path in files}, temporaries)
+        publish(plan, {output.path: path for output, path in files})
 
     copied, linked, left = -cloned, 0, 0
     for output in plan.outputs:

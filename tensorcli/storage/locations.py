@@ -5,28 +5,57 @@ import stat
 from collections.abc import Collection
 from typing import Protocol
 
-from tensorcli.errors import TensorError
+from tensorcli.errors import TensorError, about
 from tensorcli.storage.sources import File, Source, open_regular, spool
+
+# Outputs are written under names that start so. While several change as one, each is for a moment a link
+# into a hidden folder that ends in SWITCH (see outputs/switchover.py).
+HIDDEN, SWITCH = ".tensorcli-", ".switch"
 
 
 class Folder(Protocol):
     name: str
+    listable: bool  # a web server gives no listing
 
-    def names(self, likely: Collection[str]) -> list[str]:
-        """Its files. A web server gives no listing, so there only the `likely` names are tried."""
+    def names(self, likely: Collection[str] = ()) -> list[str]:
+        """Its files, and its folders with a / after each. With no listing, only the `likely` are tried."""
+
+    def has(self, name: str) -> bool: ...
 
     def open(self, name: str) -> Source: ...
 
+    def inside(self, name: str) -> "Folder": ...
+
 
 class LocalFolder:
+    listable = True
+
     def __init__(self, name: str) -> None:
-        self.name = name
+        self.name = name or "."
+        self._before = os.path.join(name, "")
 
     def names(self, likely: Collection[str] = ()) -> list[str]:
-        return sorted(entry.name for entry in os.scandir(self.name or ".") if not entry.is_dir())
+        with about(self.name), os.scandir(self.name) as entries:
+            present = [e for e in entries if not e.is_symlink() or is_there(e.path)]
+            return sorted(entry.name + "/" * entry.is_dir() for entry in present)
+
+    def has(self, name: str) -> bool:
+        return is_there(self._before + name)
 
     def open(self, name: str) -> File:
-        return open_regular(os.path.join(self.name, name))
+        return open_regular(self._before + name)
+
+    def inside(self, name: str) -> "LocalFolder":
+        return LocalFolder(self._before + name.rstrip("/"))
+
+
+def is_switching(path: str) -> bool:
+    return os.path.islink(path) and f"{SWITCH}/" in (target := os.readlink(path)) and HIDDEN in target
+
+
+def is_there(path: str) -> bool:
+    """A broken link is there, unless it stands for a file that a killed run was adding or removing."""
+    return os.path.exists(path) or (os.path.lexists(path) and not is_switching(path))
 
 
 def is_url(location: str) -> bool:
@@ -72,3 +101,7 @@ def stem_of(name: str) -> str:
         return "stdin"
     base = name.rpartition("/")[2]
     return base.rpartition(".")[0] or base
+
+
+def stem_of_folder(folder: Folder) -> str:
+    return os.path.basename(os.path.abspath(folder.name))

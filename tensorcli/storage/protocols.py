@@ -1,7 +1,6 @@
 """What https://, s3:// and hf:// each need, on their fsspec filesystems, to read one version of a file."""
 
 import re
-from collections.abc import Collection
 from functools import cache
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -27,6 +26,7 @@ class Status(Exception):
 
 class Store:
     scheme = ""
+    listable = True
 
     def options(self) -> dict[str, Any]:
         return {}
@@ -44,9 +44,19 @@ class Store:
     def parent(self, url: str) -> str:
         return url.rpartition("/")[0]
 
-    def names(self, url: str, likely: Collection[str]) -> list[str]:
-        entries = self.fs.ls(url, detail=True)
-        return sorted(entry["name"].rpartition("/")[2] for entry in entries if entry["type"] == "file")
+    def names(self, url: str) -> list[str]:
+        """A folder's name ends in /. S3 may list a folder's own marker among its contents."""
+        entries = (e for e in self.fs.ls(url, detail=True) if e["type"] != "file" or e["name"][-1] != "/")
+        return sorted(e["name"].rstrip("/").rpartition("/")[2] + "/" * (e["type"] != "file") for e in entries)
+
+    def exists(self, url: str) -> bool:
+        try:
+            return self.version(url) is not None
+        except (
+            FileNotFoundError,
+            PermissionError,
+        ):  # S3 says 403 for what is absent, to one who may not list
+            return False
 
     def version(self, url: str) -> Version | None:
         """None for a folder."""
@@ -113,6 +123,7 @@ class Web(Store):
     """fsspec's session, but not its cat_file: that takes a whole file from a server that ignores Range."""
 
     scheme = "https"
+    listable = False
 
     def options(self) -> dict[str, Any]:
         return {"encoded": True, "client_kwargs": {"trust_env": True}}  # .netrc and proxies
@@ -125,16 +136,13 @@ class Web(Store):
         path, mark, query = url.partition("?")
         return f"{path.rpartition('/')[0]}/{mark}{query}"
 
-    def names(self, url: str, likely: Collection[str]) -> list[str]:
-        def exists(name: str) -> bool:
-            try:
-                return self.version(self.child(url, name)) is not None
-            except Status as error:
-                if error.status not in (403, 404):  # object stores say 403 for what is absent
-                    raise
-                return False
-
-        return list(filter(exists, likely))
+    def exists(self, url: str) -> bool:
+        try:
+            return self.version(url) is not None
+        except Status as error:
+            if error.status not in (400, 401, 403, 404):  # the first three: a signature for another file
+                raise
+            return False
 
     def version(self, url: str) -> Version | None:
         # GET, not HEAD: a signed URL allows just one method.

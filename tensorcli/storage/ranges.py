@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator
 from typing import Any
 
 from tensorcli.errors import DamagedFile, about
-from tensorcli.storage.sources import Source
+from tensorcli.storage.sources import File, Source
 from tensorcli.storage.system import keep_freed_blocks
 
 CHUNK = 1 << 20
@@ -45,6 +45,14 @@ class Extent(Storage):
             chunk = buffer[: length - at]
             self.source.read_runs((self.start + offset + at,), len(chunk), chunk)
             yield chunk
+
+
+def place_of(storage: Storage) -> object:
+    """Equal for the same bytes, however often and through whichever view their file was opened."""
+    if not isinstance(storage, Extent):
+        return storage
+    source = storage.source
+    return source.identity if isinstance(source, File) else source.name, storage.start, storage.size
 
 
 class Member(Storage):

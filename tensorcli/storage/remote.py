@@ -150,18 +150,32 @@ class Remote(Source):
 
 class RemoteFolder:
     def __init__(self, url: str, name: str) -> None:
-        self.url, self.name = url, name
+        self.url, self.name, self._store = url, name, _store_of(url)
+        self.listable = self._store.listable
+        self._asked: dict[str, bool] = {}
 
-    def names(self, likely: Collection[str]) -> list[str]:
-        return _patiently(lambda: _store_of(self.url).names(self.url, likely))
+    def names(self, likely: Collection[str] = ()) -> list[str]:
+        if not self.listable:
+            return sorted(filter(self.has, likely))
+        return _patiently(lambda: self._store.names(self.url))
+
+    def has(self, name: str) -> bool:
+        if name not in self._asked:
+            self._asked[name] = _patiently(lambda: self._store.exists(self._store.child(self.url, name)))
+        return self._asked[name]
 
     def open(self, name: str) -> Remote:
-        shown = f"{self.name.rstrip('/')}/{name}"
-        with about(shown):
-            found = _open(_store_of(self.url).child(self.url, name), shown)
+        with about(shown := self._shown(name)):
+            found = _open(self._store.child(self.url, name), shown)
             if not isinstance(found, Remote):
                 raise TensorError("it is a folder")
         return found
+
+    def inside(self, name: str) -> "RemoteFolder":
+        return RemoteFolder(self._store.child(self.url, name.rstrip("/")), self._shown(name.rstrip("/")))
+
+    def _shown(self, name: str) -> str:
+        return f"{self.name.rstrip('/')}/{name}"
 
 
 def _open(url: str, name: str) -> Remote | RemoteFolder:

@@ -100,3 +100,14 @@ def parse_pair(text: str, form: str) -> tuple[str, str]:
     if not equals:
         raise _unreadable(text, "a pair", form)
     return left, right
+
+
+def parse_setting(text: str) -> tuple[str, object]:
+    """KEY=VALUE, where VALUE is JSON, or else text."""
+    import json
+
+    key, value = parse_pair(text, "KEY=VALUE")
+    try:
+        return key.strip(), json.loads(value)
+    except (ValueError, RecursionError):
+        return key.strip(), value

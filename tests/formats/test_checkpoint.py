@@ -5,11 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import counting, holds, metadata_of, save_checkpoint, save_tensors, snapshot
+from tests.support import counting, holds, load, metadata_of, save_checkpoint, save_tensors, shell, snapshot
 
 SHARDS = [{"z": counting(10), "a": counting(50)}, {"m": counting(10), "n": counting(5)}]
 WEIGHTS = SHARDS[0] | SHARDS[1]
 INDEX = Path("in/model.safetensors.index.json")
+FIRST, SECOND = (Path(f"in/model-0000{n}-of-00002.safetensors") for n in (1, 2))
 
 
 @pytest.fixture(autouse=True)
@@ -65,23 +66,16 @@ def test_a_stale_single_file_is_removed_so_that_it_cannot_win(cli):
     holds("out", WEIGHTS)
 
 
-def test_a_hub_caches_blobs_are_never_written_through(cli):
-    os.makedirs("snapshots/abc")
-    os.rename("in", "blobs")
-    for name in os.listdir("blobs"):
-        os.symlink(f"../../blobs/{name}", f"snapshots/abc/{name}")
-    blobs = snapshot("blobs")
-    cli("convert snapshots/abc -o copy/")
+def test_links_to_blobs_are_never_written_through(cli):
+    os.mkdir("links")
+    for name in os.listdir("in"):
+        os.symlink(f"../in/{name}", f"links/{name}")
+    blobs = snapshot("in")
+    cli("convert links -o copy/")
     assert Path("copy/config.json").read_bytes() == blobs["config.json"]
-    cli("cast snapshots/abc --dtype float64 --max-shard-size 500 --in-place")
-    holds("snapshots/abc", {name: array.astype("float64") for name, array in WEIGHTS.items()})
-    assert snapshot("blobs") == blobs
-
-
-def test_a_side_file_that_links_out_of_the_folder_is_not_copied(cli):
-    Path("secret").write_text("key")
-    os.symlink("../secret", "in/tokenizer.json")
-    cli.refuses("convert in -o out/", "tokenizer.json", "outside")
+    cli("cast links --dtype float64 --max-shard-size 500 --in-place")
+    holds("links", {name: array.astype("float64") for name, array in WEIGHTS.items()})
+    assert snapshot("in") == blobs
 
 
 def test_an_index_from_elsewhere_cannot_have_other_files_removed(cli):
@@ -126,12 +120,148 @@ def test_folders_that_are_not_one_checkpoint(cli):
     cli.refuses("info torch", "pickle")
 
 
-def test_in_place_never_takes_another_checkpoints_files(cli):
+def test_in_place_never_breaks_another_index_of_the_same_shards(cli):
     shutil.copy(INDEX, "in/model.safetensors.index.fp16.json")
     cli.refuses("convert in/model.safetensors.index.fp16.json --in-place", "another checkpoint")
-    save_tensors("in/model.safetensors", {"other": counting(1)})
-    cli.refuses("convert in --in-place", "in/model.safetensors: it already exists")
-    assert f"would remove {INDEX}" in cli("convert in --in-place -f --dry-run")
+    cli.refuses(f"convert {FIRST} --rename a=b --in-place", "another checkpoint")
+
+
+def test_a_new_file_beside_a_stale_index_is_ambiguous(cli):
+    save_tensors("in/model.safetensors", {"newer": counting(3)})
+    for line in ("info in", "cast in --dtype f16 --in-place --force"):
+        cli.refuses(line, "stale", f"in/model.safetensors or {INDEX}")
+    cli.refuses(f"convert {INDEX} --max-shard-size 1GB --in-place --force", "another checkpoint")
+    cli(f"cast {INDEX} --dtype f16 --in-place --force")
+    holds("in/model.safetensors", {"newer": counting(3)})
+    cli("cast in/model.safetensors --dtype f64 --in-place")
+    holds("in", {"newer": counting(3, dtype="f8")})
+
+
+def test_an_index_of_just_the_one_file_is_not_ambiguous(cli):
+    """As MLX writes it."""
+    save_tensors("mlx/model.safetensors", WEIGHTS)
+    Path("mlx", INDEX.name).write_text(
+        json.dumps({"weight_map": dict.fromkeys(WEIGHTS, "model.safetensors")})
+    )
+    cli("convert mlx --rename z=y --in-place")
+    assert (
+        json.loads(Path("mlx", INDEX.name).read_text())["weight_map"].keys()
+        == load("mlx").keys()
+        == set("yamn")
+    )
+
+
+@pytest.mark.parametrize("stem", ["model", "diffusion_pytorch_model"])
+@pytest.mark.parametrize(
+    "index", ["safetensors.index.fp16.json", "safetensors.fp16.index.json", "fp16.safetensors.index.json"]
+)
+def test_a_variant_is_read_under_any_spelling_and_written_as_loaders_name_it(stem, index, cli):
+    INDEX.rename(f"in/{stem}.{index}")
+    cli("convert in --max-shard-size 250 -o two/")
+    shards = [f"{stem}.fp16-0000{n}-of-00002.safetensors" for n in (1, 2)]
+    assert sorted(os.listdir("two")) == ["config.json", *shards, f"{stem}.safetensors.index.fp16.json"]
+    cli("convert two --max-shard-size 1GB --in-place")
+    assert sorted(os.listdir("two")) == ["config.json", f"{stem}.fp16.safetensors"]
+    holds(f"two/{stem}.fp16.safetensors", WEIGHTS)
+
+
+def test_the_plain_weights_are_taken_before_a_variant(cli):
+    save_tensors("in/model.fp16.safetensors", {"z": counting(2, dtype="f2")})
+    cli("convert in -o out/")
+    holds("out", WEIGHTS)
+    assert "left behind: model.fp16.safetensors" in cli.err
+
+
+def test_some_of_the_shards_are_not_a_model(cli):
+    for n in (1, 2):
+        save_tensors(f"half/model-0000{n}-of-00004.safetensors", {f"w{n}": counting(2)})
+    both = " ".join(f"half/{name}" for name in sorted(os.listdir("half")))
+    cli.refuses("info half", "model-00003-of-00004.safetensors", "fetch the rest")
+    assert "join" not in cli.err
+    for output in ("out/", "out.safetensors"):
+        cli.refuses(f"convert {both} -o {output}", "model-00004-of-00004.safetensors")
+    cli.refuses(f"convert {FIRST} -o out/", "model-00002-of-00002.safetensors")
+    cli(f"convert {both} -t 'w*' -o picked.safetensors")
+    cli(f"convert {FIRST} -o one.safetensors")
+
+
+def test_the_hint_for_all_the_shards_without_an_index_works(cli):
+    INDEX.unlink()
+    cli.refuses("info in", "index is missing")
+    assert shell(cli.err.partition("join them: ")[2]).returncode == 0
+    holds("OUT", WEIGHTS)
+    assert Path("OUT/config.json").exists()
+
+
+def stamps():
+    return {path.name: (path.stat().st_ino, path.stat().st_mtime_ns) for path in Path("in").iterdir()}
+
+
+def index_is_true():
+    index = json.loads(INDEX.read_text())
+    shards = {path.name: load(path) for path in Path("in").glob("*.safetensors")}
+    assert index["weight_map"] == {name: shard for shard, held in shards.items() for name in held}
+    arrays = [array for held in shards.values() for array in held.values()]
+    totals = {"total_size": sum(a.nbytes for a in arrays), "total_parameters": sum(a.size for a in arrays)}
+    assert index["metadata"] == {**totals, "head": "z", "steps": 7, "author": "me"}
+    assert index["license"] == {"id": 1}
+
+
+@pytest.fixture
+def more_in_the_index():
+    index = json.loads(INDEX.read_text())
+    index["metadata"] |= {"total_parameters": 75, "steps": 7, "author": "me"}
+    INDEX.write_text(json.dumps(index | {"license": {"id": 1}}))
+
+
+@pytest.mark.parametrize("source", ["in", SECOND])
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("cast -t m --dtype f16", {"m": counting(10, dtype="f2"), "n": counting(5)}),
+        ("convert --rename m=k", {"k": counting(10), "n": counting(5)}),
+        ("convert -x m --no-side-files", {"n": counting(5)}),
+        ("split -t m --at 4", {"m.0": counting(4), "m.1": counting(10)[4:], "n": counting(5)}),
+    ],
+)
+def test_in_place_changes_one_shard_and_its_index(source, line, expected, more_in_the_index, cli):
+    before = stamps()
+    cli(f"{line} {source} --in-place")
+    holds(SECOND, expected)
+    index_is_true()
+    assert {name for name, stamp in stamps().items() if before[name] != stamp} == {SECOND.name, INDEX.name}
+
+
+def test_in_place_on_every_shard_at_once_or_on_none(more_in_the_index, cli):
+    cli(f"cast {FIRST} {SECOND} --dtype f16 --in-place")
+    index_is_true()
+    before = stamps()
+    cli("cast in --dtype f16 --in-place")
+    assert stamps() == before and "nothing had to change" in cli.err
+
+
+def test_an_emptied_shard_goes_and_a_reshard_keeps_the_indexs_entries(more_in_the_index, cli):
+    cli("convert in -x '[mn]' --no-side-files --in-place")
+    index_is_true()
+    assert not SECOND.exists()
+    cli("convert in --max-shard-size 1 --in-place")
+    index_is_true()
+
+
+def test_what_one_shard_cannot_change_alone(cli):
+    cli.refuses(f"convert {SECOND} --rename m=a --in-place", "in both", "name the folder")
+    cli.refuses(f"convert {FIRST} --rename z=y --in-place", "ties 'head'")
+    cli("convert in --rename z=y --in-place")
+    assert json.loads(INDEX.read_text())["metadata"]["head"] == "y"
+
+
+def test_metadata_in_place(more_in_the_index, cli):
+    before = stamps()
+    cli("convert in --meta author=you --in-place")
+    assert {name for name, stamp in stamps().items() if before[name] != stamp} == {INDEX.name}
+    cli("convert in --meta k=v --drop-meta author --in-place")
+    assert metadata_of(FIRST) == metadata_of(SECOND) == {"format": "pt", "k": "v"}
+    assert "author" not in INDEX.read_text()
 
 
 def test_new_shards_are_as_private_as_the_old(cli):

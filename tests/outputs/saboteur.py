@@ -26,6 +26,7 @@ CALLS = (
     "copy_file_range",
     "fsync",
     "link",
+    "symlink",
     "replace",
     "rename",
     "splice",

@@ -25,6 +25,7 @@ from tests.support import (
     holds,
     load,
     save_checkpoint,
+    save_folder,
     save_tensors,
     shell,
     snapshot,
@@ -39,8 +40,11 @@ JOBS = {
     "cast in place": "cast m.safetensors --dtype float64 --in-place",
     "patch in place": "view a.npy --shape -1 --in-place",
     "same shard names": "view model --slice ::-1 --max-shard-size 16KiB --in-place",
-    "other shard names": "convert m.safetensors --max-shard-size 10 -o model/ -f",
-    "shards to one file": "convert a.npy --format safetensors -o model/ -f",
+    "other shard names": "convert m.safetensors --max-shard-size 10 --no-side-files -o model/ -f",
+    "shards to one file": "convert a.npy --format safetensors --no-side-files -o model/ -f",
+    "shards and config": "cast model --dtype float16 --in-place",
+    "one shard and its index": "convert model/model-00002-of-00002.safetensors --rename q=r --in-place",
+    "another model's shards": "convert other -o model/ -f",
 }
 
 
@@ -68,6 +72,10 @@ def saboteur():
 def reset():
     save_tensors("start/m.safetensors", {"x": A, "y": A[:9], "z": A[9]})
     save_checkpoint("start/model", [{"p": A}, {"q": A + 1}])
+    Path("start/model/config.json").write_text('{"dtype": "float32"}')
+    save_folder(
+        "start/other", {"model.safetensors": {"w": A}, "config.json": {}, "1_Pooling/config.json": {}}
+    )
     np.save("start/a.npy", A)
     np.save("start/old.npy", A[0])
 
@@ -80,9 +88,15 @@ def reset():
 
 
 def state():
+    """The files that can be read, the hidden names, and the model as a loader finds it."""
     files = snapshot("work")
     hidden = {name for name in files if any(piece.startswith(".") for piece in Path(name).parts)}
-    return {name: files[name] for name in files.keys() - hidden}, hidden, fingerprint(load("work/model"))
+    visible = {name: files[name] for name in files.keys() - hidden if files[name] is not False}
+    return visible, hidden, fingerprint(load("work/model"))
+
+
+def model_files(files):
+    return {name: data for name, data in files.items() if name.startswith("model/")}
 
 
 @pytest.mark.parametrize("fault", ["SIGKILL", "SIGTERM", "SIGINT", "ENOSPC", "EIO"])
@@ -98,14 +112,15 @@ def test_a_fault_at_every_system_call(job, fault, saboteur, reset, record_proper
             break
         files, hidden, model = state()
         assert model in (old_model, new_model)
-        # While shards are being renamed, an interim index names the whole new ones in a hidden folder.
-        interim = b".tensorcli-" in files.get("model/model.safetensors.index.json", b"")
+        assert model_files(files) in (model_files(old), model_files(new))
         for name in files.keys() | old.keys():
-            assert files.get(name) in (old.get(name), new.get(name)) or (interim and "index" in name)
+            assert files.get(name) in (old.get(name), new.get(name))
         if fault == "SIGKILL":
-            assert saboteur(f"{JOBS[job]} -f")[1] == 0
+            again = "convert model --in-place" if "its index" in job else f"{JOBS[job]} -f"
+            assert saboteur(again)[1] == 0
+            assert not any(path.is_symlink() for path in Path("work").rglob("*"))
             continue
-        assert not hidden or (interim and fault[0] == "E")
+        assert not hidden
         if fault.startswith("SIG"):
             assert status == -getattr(signal, fault) and files in (old, new)
         else:
@@ -113,9 +128,33 @@ def test_a_fault_at_every_system_call(job, fault, saboteur, reset, record_proper
             assert (status, files) == (0, new) or (status == 2 and "a fault in tensorcli" not in message), (
                 message
             )
-            assert "replace" in job or "shard" in job or "place" in job or files in (old, new)
+            assert "replace" in job or "place" in job or files in (old, new)
     assert at > 3
     record_property("faults", at)
+
+
+@pytest.mark.parametrize("missing", ["link", "symlink"])
+def test_without_links_a_failed_change_is_undone_and_no_mixture_loads(missing, reset, cli, monkeypatch):
+    def unsupported(*arguments):
+        raise OSError(errno.EPERM, "not on this filesystem")
+
+    def rename(*arguments, real=os.rename):
+        if Path("work/model/model.safetensors.index.json").exists():
+            assert state()[0] == old
+        if next(calls) == at:
+            raise OSError(errno.EIO, "broken")
+        real(*arguments)
+
+    old = state()[0]
+    monkeypatch.setattr(os, missing, unsupported)
+    monkeypatch.setattr(os, "rename", rename)
+    for step in range(12):  # four files: each is held, and its old one goes out, and it comes in
+        calls, at = itertools.count(), step
+        cli.refuses("cast work/model --dtype float16 --in-place", "broken")
+    at = None
+    cli("cast work/model --dtype float16 --in-place")
+    holds("work/model", {"p": A.astype("f2"), "q": (A + 1).astype("f2")})
+    assert "float16" in Path("work/model/config.json").read_text() and not state()[1]
 
 
 @pytest.mark.parametrize("fault", ["truncate", "overwrite", "swap"])

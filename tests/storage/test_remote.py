@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 import numpy as np
 import pytest
 
-from tests.support import counting, holds, save_checkpoint, save_tensors
+from tests.support import counting, files_in, holds, save_checkpoint, save_folder, save_tensors, snapshot
 
 pytest.importorskip("fsspec")
 pytest.importorskip("aiohttp")
@@ -109,6 +109,21 @@ def test_a_sharded_checkpoint_with_a_signature(path, web, cli):
     assert Path("out/config.json").exists() and all(r.path.endswith("?sig=1") for r in web.requests)
 
 
+def test_a_server_with_no_listing_still_gives_the_files_that_a_loader_asks_for(web, cli):
+    files = {
+        "model.safetensors": {"a": BIG[:3]},
+        "config.json": {"auto_map": {"AutoModel": "modeling_x.X"}},
+        "modeling_x.py": "x",
+        "modules.json": [{"path": ""}, {"path": "1_Dense"}, {"path": "../model"}],
+        "1_Dense/config.json": {},
+        "1_Dense/model.safetensors": {"b": BIG[0]},
+    }
+    save_folder("served/st", files)
+    for source in ("st/", "st/model.safetensors"):
+        cli(f"convert {web.url}/{source} -o out/ -f")
+        assert snapshot("out") == snapshot("served/st") and "no listing" in cli.err
+
+
 def test_a_remote_members_crc_is_checked(web, cli):
     with open("served/z.npz", "r+b") as file:
         file.seek(5000)
@@ -199,7 +214,15 @@ def test_s3(s3, cli, monkeypatch):
     cli("view s3://bucket/m.safetensors::big --slice 5:1500 -o out.npy")
     holds("out.npy", BIG[5:1500])
     assert sum(fetched) < BIG[5:1500].nbytes + header_bytes() + 300
+    for key in ("1_Pooling/", "1_Pooling/config.json", "code/__init__.py", "onnx/model.onnx"):
+        s3.put_object(Bucket="bucket", Key=f"model/{key}", Body=b"{}" * key.endswith("json"))
     cli("convert s3://bucket/model -o out/")
+    assert files_in("out") == {
+        "model.safetensors",
+        "config.json",
+        "1_Pooling/config.json",
+        "code/__init__.py",
+    }
     holds("out", {"a": BIG[:3], "b": BIG[3:5]})
     cli("info s3://bucket/absent.npy", status=2)
     assert "404" in cli.err

@@ -10,6 +10,7 @@ from tensorcli.formats.base import read_json
 from tensorcli.kernel.dtypes import DType
 from tensorcli.storage.locations import Folder, locate, stem_of
 from tensorcli.storage.sources import Source
+from tensorcli.syntax.patterns import matches
 from tensorcli.text import public_name, shortened
 
 
@@ -17,22 +18,31 @@ class Reading(NamedTuple):
     raw: DType | None = None
     offset: int | None = None
     refresh: bool = False  # accept a view whose sources have moved, if their sizes and headers match
+    as_stored: bool = False
 
 
-def open_bundle(source: str, how: Reading = Reading()) -> Bundle:
-    """`source` may end in `::PATTERN`."""
+def open_bundles(source: str, how: Reading = Reading()) -> list[Bundle]:
+    """One bundle, or for a pipeline, one for each component. `source` may end in `::PATTERN`."""
     location, pattern = separate_pattern(source)
-    name = public_name(location)
-    with about(name):
+    with about(public_name(location)):
         found = locate(location)
         try:
-            bundle = _read_file(found, how) if isinstance(found, Source) else _read_folder(found, how)
-            limits.TENSORS.check(len(bundle))
+            bundles = [_read_file(found, how)] if isinstance(found, Source) else _read_folder(found, how)
+            limits.TENSORS.check(sum(map(len, bundles)))
         except Refusal as error:  # here, it is the file that breaks the rule
             with about(error.file, error.tensor):
                 raise DamagedFile(error.cause) from None
-        bundle.pristine = True
-        return bundle if pattern is None else bundle.narrowed(pattern)
+        bundles = [_remembered(bundle, how) for bundle in bundles]
+        if pattern is None:
+            return bundles
+        matching = [bundle for bundle in bundles if matches(pattern, bundle.names())]
+        return [bundle.narrowed(pattern) for bundle in matching or bundles]
+
+
+def _remembered(stored: Bundle, how: Reading) -> Bundle:
+    bundle = stored.but(origin=stored.origin._replace(opened=(stored,), as_stored=how.as_stored))
+    bundle.pristine = True
+    return bundle
 
 
 def separate_pattern(source: str) -> tuple[str, str | None]:
@@ -66,12 +76,20 @@ def _read_file(source: Source, how: Reading) -> Bundle:
     return formats.named(kind).read(source)
 
 
-def _read_folder(folder: Folder, how: Reading) -> Bundle:
-    from tensorcli.formats import checkpoint
+def _read_folder(folder: Folder, how: Reading) -> list[Bundle]:
+    from tensorcli.models.folder import read_folder
+    from tensorcli.models.pipelines import components
 
     if how.raw or how.offset is not None:
         raise TensorError("--raw and --offset read a file, and this is a folder")
-    return checkpoint.read_folder(folder)
+    bundles = []
+    for component in components(folder) or [""]:
+        place = folder.inside(component) if component else folder
+        with about(place.name):
+            bundle = read_folder(place)
+        origin = bundle.origin._replace(path=place.name, folder=folder, component=component)
+        bundles.append(bundle.but(origin=origin))
+    return bundles
 
 
 def _read_json(source: Source, how: Reading) -> Bundle:
@@ -81,7 +99,7 @@ def _read_json(source: Source, how: Reading) -> Bundle:
     if "tview" in document:
         return tview.read(source, how.refresh)
     if "weight_map" in document:
-        return checkpoint.read_index(source)
+        return checkpoint.read(source)
     opening = shortened(" ".join(source.head().decode(errors="replace").split()))
     hint = "name the folder that holds it" if stem_of(source.name) == "config" else ""
     raise DamagedFile(f"it is JSON text, but not a view file or a checkpoint's index: {opening}", hint)

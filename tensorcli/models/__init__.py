@@ -1,0 +1,1 @@
+"""What is known about models: their folders, configs, quantised weights and adapters. It writes nothing."""

@@ -1,0 +1,99 @@
+"""Keep a config true to the weights: follow them where that is certain, and refuse where it is not."""
+
+import re
+from collections import Counter
+
+from tensorcli.bundle import Bundle
+from tensorcli.models.config import CONFIG, QUANTISATION_KEYS, Revision, contradiction, dotted, entries
+from tensorcli.models.layers import check_layer_counts, follow_layers, layer_counts
+from tensorcli.models.lineage import Heirs, heirs_of
+from tensorcli.models.mentions import new_names, with_new_names
+from tensorcli.models.vocabulary import EMBEDDING, Resized, check_vocabulary, follow_vocabulary
+from tensorcli.text import counted, listed, tuple_text
+
+_HEAD = r"(.*\.)?(lm_head|proj_out|predictions\.decoder|embed_tokens)\.weight"
+_RECOMPUTED = r"(.*\.)?(position_ids|token_type_ids|inv_freq|attn\.bias|masked_bias|num_batches_tracked)"
+
+
+def follow_structure(revision: Revision, before: Bundle | None, after: Bundle, borrowed: bool) -> None:
+    """`before` is the weights that the config was written for. If it is `borrowed`, they are no input."""
+    config = revision.config
+    if not config.document and not config.fault:
+        return
+    heirs = heirs_of(before.tensors, after.tensors) if before is not None else {}
+    # The parts of a split keep the whole model's config, and are joined again under it.
+    is_part = after.part is not None or after.origin.narrowed_by == "--part"
+    is_joined = len(after.origin.opened) > 1 and not borrowed
+    if before is None or not any(heirs.values()):
+        check_layer_counts(revision, after)
+        if not is_part:
+            check_vocabulary(revision, after)
+        return
+    in_layers, let_go = follow_layers(revision, heirs, after.tensors)
+    resized = {} if is_part else _resized(before, after, heirs)
+    lost = [name for name, successors in heirs.items() if not successors and name not in let_go]
+    lost = [name for name in lost if not _can_do_without(revision, name, before, after)]
+    if config.fault and (lost or resized or after.origin.cast_to):
+        raise config.fault
+    for name in follow_vocabulary(revision, before, resized, lost, in_layers):
+        del resized[name]
+    for key in config.document.keys() & set(QUANTISATION_KEYS):
+        section = config.document[key]
+        revision.follow((key,), section, with_new_names(section, new_names(heirs, keep_dropped=True)))
+    if not revision.settings:  # whoever sets a key has thought about the config
+        _check_nothing_lost([name for name in lost if config.names_architecture or name in in_layers])
+        _check_shapes(revision, {} if is_joined else resized)
+        _remark_on_new_names(revision, heirs)
+
+
+def _resized(before: Bundle, after: Bundle, heirs: Heirs) -> Resized:
+    """The tensors that are still one tensor each, in another shape."""
+    parents = Counter(heir for successors in heirs.values() for heir in successors)
+    pairs = ((name, successors[0]) for name, successors in heirs.items() if len(successors) == 1)
+    shapes = ((name, before[name].shape, after[heir].shape) for name, heir in pairs if parents[heir] == 1)
+    return {name: (old, new) for name, old, new in shapes if old != new}
+
+
+def _can_do_without(revision: Revision, name: str, before: Bundle, after: Bundle) -> bool:
+    """A loader computes some buffers itself, and may take the head from the embedding."""
+    if not re.fullmatch(_HEAD, name):
+        return bool(re.fullmatch(_RECOMPUTED, name))
+    key, tied = ("tie_word_embeddings",), revision.config.document.get("tie_word_embeddings", True)
+    if re.fullmatch(EMBEDDING, after.aliases.get(name, "")):
+        revision.follow(key, tied, True)
+        return True
+    embeddings = (other for other in after.tensors if re.fullmatch(EMBEDDING, other))
+    return bool(tied) and any(
+        before.get(other, after[other]).shape == before[name].shape for other in embeddings
+    )
+
+
+def _check_nothing_lost(lost: list[str]) -> None:
+    if lost:
+        what = f"{counted(len(lost), 'tensor')} that it describes would not be stored ({listed(lost, 3)})"
+        raise contradiction(f"{what}, and a loader fills what it misses at random")
+
+
+def _check_shapes(revision: Revision, resized: Resized) -> None:
+    document = revision.config.document
+    counts = layer_counts(document)
+    sizes = {key: value for key, value in entries(document) if type(value) is int and key not in counts}
+    for name, (old, new) in resized.items():
+        gone = Counter(old) - Counter(new)
+        keys = [dotted(key) for key, size in sizes.items() if size in gone and size > 1]
+        if keys or revision.config.names_architecture:
+            cause = f"it describes {name} as {tuple_text(old)}, which is now {tuple_text(new)}"
+            raise contradiction(cause, f"{keys[0]}=N" if len(keys) == 1 else "KEY=VALUE")
+
+
+def _remark_on_new_names(revision: Revision, heirs: Heirs) -> None:
+    """No config lists its tensors' names, and a rename is as often what mends a model as what breaks one."""
+    known = {re.sub("[0-9]+", "", name) for name in heirs}
+    new = dict.fromkeys(
+        h for name, hs in heirs.items() for h in hs if h != name and re.sub("[0-9]+", "", h) not in known
+    )
+    if new and revision.config.names_architecture:
+        revision.remarks.append(
+            f"{counted(len(new), 'tensor')} ({listed(new, 1)}) will load only if the architecture in "
+            f"{CONFIG} knows the new names; --config can name another"
+        )

@@ -1,0 +1,28 @@
+"""What became of each stored tensor. Where bytes are read from tells that, after any operation."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from tensorcli.storage.ranges import place_of
+from tensorcli.tensor import Tensor, leaves
+
+Heirs = dict[str, list[str]]
+
+
+def heirs_of(before: Mapping[str, Tensor], after: Mapping[str, Tensor]) -> Heirs:
+    """For each old name, the new names that hold its bytes. A tensor from elsewhere succeeds its namesake."""
+    places = {name: place_of(tensor.storage) for name, tensor in before.items()}
+    known, kept, foreign = set(places.values()), set(), set()
+    moved: dict[object, list[str]] = defaultdict(list)
+    for name, tensor in after.items():
+        made_of = {place_of(leaf.storage) for leaf in leaves(tensor)} & known
+        if not made_of:
+            foreign.add(name)
+        elif places.get(name) in made_of:
+            kept.add(name)
+        for place in made_of - {places.get(name)}:
+            moved[place].append(name)
+    return {
+        name: [name] if name in kept or name in foreign else moved.get(place, [])
+        for name, place in places.items()
+    }

@@ -1,0 +1,133 @@
+"""From a bundle to the files of a working model: its weights, a config that is true to them, and the rest."""
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache, partial
+from typing import NamedTuple
+
+from tensorcli.bundle import Bundle
+from tensorcli.errors import TensorError, about
+from tensorcli.formats.base import Sharding
+from tensorcli.formats.checkpoint.names import is_shard
+from tensorcli.models.agreement import follow_structure
+from tensorcli.models.config import CONFIG, Config, Revision
+from tensorcli.models.folder import MARKERS, Model, model_in, model_of
+from tensorcli.models.precision import follow_dtype
+from tensorcli.models.sharding import check_all_shards, sharding_for
+from tensorcli.models.side_files import SideFiles, check_not_private, side_files
+from tensorcli.storage.locations import LocalFolder, locate
+from tensorcli.storage.sources import Source
+from tensorcli.text import public_name
+
+
+class Wishes(NamedTuple):
+    side_files: str | bool  # a folder to take them from, True for the model's own, or False for none
+    config: Mapping[str, object]
+    most_bytes: int | None
+    in_place: bool
+
+
+class Revised(NamedTuple):
+    bundle: Bundle
+    revision: Revision
+    files: dict[str, bytes]  # the config, if it changes
+    notes: list[str]
+
+
+class Saved(NamedTuple):
+    """What goes in a model's folder."""
+
+    bundle: Bundle
+    sharding: Sharding
+    files: Mapping[str, Source | bytes] = {}  # all but the weights
+    left: Sequence[str] = ()  # the source's files that do not come along
+    notes: Sequence[str] = ()
+    config: Source | None = None  # the one that was revised
+    at_home: bool = False  # the files that are in the folder already are the ones that go with it
+
+
+def revised(bundle: Bundle, model: Model | None, wishes: Wishes, borrowed: bool = False) -> Revised:
+    """`borrowed`: the config is another folder's, so its dtype says nothing of these weights."""
+    revision = Revision(model.config if model else Config(), wishes.config)
+    if model:
+        before = model.weights
+        if before is None and is_shard(model.file):
+            before = Bundle({n: t for opened in bundle.origin.opened for n, t in opened.tensors.items()})
+        follow_structure(revision, before, bundle, borrowed)
+        other = model.loaded_instead if wishes.in_place and not borrowed else None
+        if other and revision.followed:
+            cause = f"{CONFIG} would have to change ({revision.summary()}), but it is also that of {other}"
+            raise TensorError(cause, "write to a new folder with -o FOLDER/, or add --no-side-files")
+        if not other:
+            bundle = follow_dtype(revision, None if borrowed else before, bundle)
+    text = revision.encoded()
+    if model and text:
+        check_not_private(model, CONFIG)
+    notes = [f"{CONFIG} follows the weights: {revision.summary()}"] * bool(revision.followed)
+    return Revised(bundle, revision, {CONFIG: text} if text else {}, notes + revision.remarks)
+
+
+class Saver:
+    """For one run, which may write many folders from one, as a split does."""
+
+    def __init__(self, wishes: Wishes, outputs: Collection[str]) -> None:
+        self.wishes, self._outputs = wishes, frozenset(map(os.path.realpath, outputs))
+        self._lender = _lender(wishes.side_files) if isinstance(wishes.side_files, str) else None
+        self._models: dict[tuple[Bundle, ...], Model | None] = {}
+        self._side_files = cache(partial(side_files, passed_over=self._outputs))
+
+    def model(self, bundle: Bundle, folder: str) -> Saved:
+        wishes, origin = self.wishes, bundle.origin
+        if origin.component and (wishes.config or self._lender):
+            hint = f"name one of them, such as {origin.path}"
+            raise TensorError("each of a pipeline's components has a config and files of its own", hint)
+        if origin.opened not in self._models:
+            self._models[origin.opened] = model_of(bundle)
+        own = self._models[origin.opened]
+        if not wishes.side_files:
+            config = own.config.document if own else {}
+            return Saved(
+                bundle, sharding_for(bundle, own, config, wishes.most_bytes), at_home=wishes.in_place
+            )
+        check_all_shards(bundle, "name them all, or their folder; --no-side-files writes just these weights")
+
+        model = self._lender or own or _waiting_in(folder, bundle)
+        bundle, revision, config_file, notes = revised(bundle, model, wishes, borrowed=model is not own)
+        at_home = model is not None and os.path.realpath(model.folder.name) == os.path.realpath(folder)
+        files, left = self._side_files(model) if model and not at_home else SideFiles({}, [])
+        if model and not model.folder.listable:
+            notes.append("a web server gives no listing, so only the usual names of other files were tried")
+        if at_home and not own and not self._lender:
+            notes.append(f"the weights came with no config or tokenizer, so those in {folder} were kept")
+        sharding = sharding_for(bundle, model, revision.document(), wishes.most_bytes)
+        return Saved(bundle, sharding, {**files, **config_file}, left, notes, revision.config.source, at_home)
+
+    def around(self, components: Sequence[Bundle]) -> SideFiles:
+        """If they are a pipeline's, the rest of it."""
+        origin = components[0].origin
+        if not origin.folder or not origin.component or self.wishes.in_place or not self.wishes.side_files:
+            return SideFiles({}, [])
+        written = (f"{bundle.origin.component}/" for bundle in components)
+        return side_files(Model(origin.folder, ""), {*self._outputs, *written})
+
+
+def _lender(location: str) -> Model:
+    with about(public_name(location)):
+        if location == "-" or isinstance(folder := locate(location), Source):
+            raise TensorError("--side-files takes a folder", "name the one that holds config.json")
+        model = model_in(folder)
+        if not model.entry and not any(map(folder.has, MARKERS)):
+            raise TensorError("--side-files takes a model's folder, and this holds no config or tokenizer")
+    return model
+
+
+def _waiting_in(folder: str, bundle: Bundle) -> Model | None:
+    """Bare weights are meant for the config that is there, if it has none yet, or ones of these shapes."""
+    place = LocalFolder(folder)
+    if not any(map(place.has, MARKERS)):
+        return None
+    model = model_in(place)
+    if model.weights is None:
+        return model if model.config.names_architecture else None
+    old, new = ({name: tensor.shape for name, tensor in b.tensors.items()} for b in (model.weights, bundle))
+    return model if old == new else None
