@@ -65,6 +65,12 @@ class Model:
         return checkpoint.read(self.folder.open(self.entry))
 
     @cached_property
+    def files(self) -> set[str]:
+        """The names of the checkpoint's own files."""
+        sources = self.weights.origin.sources if self.weights is not None else ()
+        return {os.path.relpath(source.name, self.folder.name) for source in sources}
+
+    @cached_property
     def owns_folder(self) -> bool:
         """Whether the rest of the folder is this model's. It is not, if the file just lies in Downloads."""
         if self._opened is not None and self._opened.origin.folder:

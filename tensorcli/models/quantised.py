@@ -18,9 +18,7 @@ class Scheme(NamedTuple):
     name: str
     leaf: str
     holds: Callable[[DType], bool]
-    roles: tuple[
-        str, ...
-    ]  # any of them makes a unit, and the weight means nothing without those that are there
+    roles: tuple[str, ...]  # any of these makes a unit, and the weight's values depend on them
     extras: tuple[str, ...] = ()  # they belong to it too, but its values do not depend on them
 
 

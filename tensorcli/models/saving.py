@@ -12,9 +12,10 @@ from tensorcli.formats.checkpoint.names import is_shard
 from tensorcli.models.agreement import follow_structure
 from tensorcli.models.config import CONFIG, Config, Revision
 from tensorcli.models.folder import MARKERS, Model, model_in, model_of
+from tensorcli.models.links import check_not_private
 from tensorcli.models.precision import follow_dtype
 from tensorcli.models.sharding import check_all_shards, sharding_for
-from tensorcli.models.side_files import SideFiles, check_not_private, side_files
+from tensorcli.models.side_files import SideFiles, side_files
 from tensorcli.storage.locations import LocalFolder, locate
 from tensorcli.storage.sources import Source
 from tensorcli.text import public_name
@@ -108,7 +109,7 @@ class Saver:
         if not origin.folder or not origin.component or self.wishes.in_place or not self.wishes.side_files:
             return SideFiles({}, [])
         written = (f"{bundle.origin.component}/" for bundle in components)
-        return side_files(Model(origin.folder, ""), {*self._outputs, *written})
+        return side_files(Model(origin.folder, ""), self._outputs.union(written))
 
 
 def _lender(location: str) -> Model:

@@ -23,7 +23,7 @@ from tensorcli.outputs.files import (
 )
 from tensorcli.outputs.plan import Contents, Group, Output, Plan
 from tensorcli.storage.ranges import Extent
-from tensorcli.storage.sources import Source
+from tensorcli.storage.sources import File, Source
 from tensorcli.tensor import bytes_of
 from tensorcli.text import listed
 
@@ -105,7 +105,11 @@ def _side_output(path: str, file: Source | bytes, plan: Plan) -> Output:
     plan.inputs[file] = None
     if plan.destination.twin:
         return output_at(path, twin_of(file, plan.destination))
-    return output_at(path, [bytes_of(Extent(file, 0, file.size))])
+    output = output_at(path, [bytes_of(Extent(file, 0, file.size))])
+    # As with cp, a private file stays private, and a script can still be run.
+    return (
+        output._replace(mode=os.stat(file.path).st_mode & 0o777 | 0o600) if isinstance(file, File) else output
+    )
 
 
 def _group(folder: str, outputs: list[Output], supersedes: Callable[[], list[str]]) -> Group:

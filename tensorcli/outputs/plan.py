@@ -36,6 +36,7 @@ class Output(NamedTuple):
     predecessor: os.stat_result | None = None  # the file that it takes over from, and whose mode it keeps
     stream: bool = False
     viewed_bytes: int = 0  # for a view file: the data that it points at
+    mode: int = 0o666  # of a new file, before the umask
 
     def segments(self) -> list[Segment]:
         if isinstance(self.contents, Archive):

@@ -81,4 +81,6 @@ class Temporaries:
 def create(path: str, output: Output) -> int:
     """Open a new file that is never readable by more people than the one that it replaces."""
     mode = kept_mode(output)
-    return os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666 if mode is None else mode & 0o707 | 0o600)
+    return os.open(
+        path, os.O_RDWR | os.O_CREAT | os.O_EXCL, output.mode if mode is None else mode & 0o707 | 0o600
+    )

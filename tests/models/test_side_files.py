@@ -113,6 +113,14 @@ def test_a_lent_config_names_the_weight_file(cli):
     assert config_of("out") == {"_class_name": "UNet2DModel", "act": "gelu"}
 
 
+def test_a_private_file_stays_private_and_a_script_can_be_run(model, cli):
+    modes = {"README.md": 0o600, "modeling_toy.py": 0o700}
+    for name, mode in modes.items():
+        Path("m", name).chmod(mode)
+    cli("convert m -o out/")
+    assert {name: Path("out", name).stat().st_mode & 0o777 for name in modes} == modes
+
+
 def test_links_share_every_file(model, cli):
     cli("share m --link -o out/")
     came_along("out")
