@@ -9,7 +9,7 @@ from tensorcli.kernel import view
 from tensorcli.kernel.dtypes import UINT8, DType, parse_dtype
 from tensorcli.kernel.layout import Layout, Shape, check_axis, dense
 from tensorcli.kernel.split import split
-from tensorcli.storage.ranges import Extent, Storage
+from tensorcli.storage.ranges import Extent, Storage, place_of
 from tensorcli.storage.sources import Source
 from tensorcli.text import tuple_text
 
@@ -205,3 +205,8 @@ def leaves(tensor: Tensor) -> Sequence[Tensor]:
     if isinstance(tensor.storage, Computed):
         return [leaf for part in tensor.storage.parts for leaf in leaves(part)]
     return (tensor,)
+
+
+def same_tensor(a: Tensor, b: Tensor) -> bool:
+    """One layout over the same bytes, though their file may have been opened twice."""
+    return a.layout == b.layout and place_of(a.storage) == place_of(b.storage)

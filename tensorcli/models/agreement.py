@@ -4,14 +4,14 @@ import re
 from collections import Counter
 
 from tensorcli.bundle import Bundle
+from tensorcli.errors import TensorError
 from tensorcli.models.config import CONFIG, QUANTISATION_KEYS, Revision, contradiction, dotted, entries
 from tensorcli.models.layers import check_layer_counts, follow_layers, layer_counts
 from tensorcli.models.lineage import Heirs, heirs_of
 from tensorcli.models.mentions import new_names, with_new_names
-from tensorcli.models.vocabulary import EMBEDDING, Resized, check_vocabulary, follow_vocabulary
-from tensorcli.text import counted, listed, tuple_text
+from tensorcli.models.vocabulary import EMBEDDING, HEAD, Resized, check_vocabulary, follow_vocabulary
+from tensorcli.text import counted, listed, shortened, tuple_text
 
-_HEAD = r"(.*\.)?(lm_head|proj_out|predictions\.decoder|embed_tokens)\.weight"
 _RECOMPUTED = r"(.*\.)?(position_ids|token_type_ids|inv_freq|attn\.bias|masked_bias|num_batches_tracked)"
 
 
@@ -40,9 +40,12 @@ def follow_structure(revision: Revision, before: Bundle | None, after: Bundle, b
     for key in config.document.keys() & set(QUANTISATION_KEYS):
         section = config.document[key]
         revision.follow((key,), section, with_new_names(section, new_names(heirs, keep_dropped=True)))
-    if not revision.settings:  # whoever sets a key has thought about the config
-        _check_nothing_lost([name for name in lost if config.names_architecture or name in in_layers])
-        _check_shapes(revision, {} if is_joined else resized)
+    if is_joined and config.names_architecture:
+        check_vocabulary(revision, after.only(resized))  # which tells if some of the parts are missing
+    lost = [name for name in lost if config.names_architecture or name in in_layers]
+    if error := _loss(revision, lost) or _new_shape(revision, {} if is_joined else resized):
+        revision.dispute(error, overruled=bool(revision.settings))
+    elif not revision.settings:
         _remark_on_new_names(revision, heirs)
 
 
@@ -56,7 +59,7 @@ def _resized(before: Bundle, after: Bundle, heirs: Heirs) -> Resized:
 
 def _can_do_without(revision: Revision, name: str, before: Bundle, after: Bundle) -> bool:
     """A loader computes some buffers itself, and may take the head from the embedding."""
-    if not re.fullmatch(_HEAD, name):
+    if not re.fullmatch(HEAD, name):
         return bool(re.fullmatch(_RECOMPUTED, name))
     key, tied = ("tie_word_embeddings",), revision.config.document.get("tie_word_embeddings", True)
     if re.fullmatch(EMBEDDING, after.aliases.get(name, "")):
@@ -68,13 +71,22 @@ def _can_do_without(revision: Revision, name: str, before: Bundle, after: Bundle
     )
 
 
-def _check_nothing_lost(lost: list[str]) -> None:
-    if lost:
-        what = f"{counted(len(lost), 'tensor')} that it describes would not be stored ({listed(lost, 3)})"
-        raise contradiction(f"{what}, and a loader fills what it misses at random")
+def _unforeseen(revision: Revision, cause: str, setting: str = "KEY=VALUE") -> TensorError:
+    """The config may need no change, as when a head is dropped that the user's class does not have."""
+    for key, value in revision.config.document.items():
+        if key in ("model_type", "_class_name", "architecture") and isinstance(value, str):
+            return contradiction(
+                cause, f"{setting} (if it is right as it is: --config {key}={shortened(value)})"
+            )
+    return contradiction(cause, setting)
 
 
-def _check_shapes(revision: Revision, resized: Resized) -> None:
+def _loss(revision: Revision, lost: list[str]) -> TensorError | None:
+    what = f"{counted(len(lost), 'tensor')} that it describes would not be stored ({listed(lost, 3)})"
+    return _unforeseen(revision, f"{what}, and a loader fills what it misses at random") if lost else None
+
+
+def _new_shape(revision: Revision, resized: Resized) -> TensorError | None:
     document = revision.config.document
     counts = layer_counts(document)
     sizes = {key: value for key, value in entries(document) if type(value) is int and key not in counts}
@@ -83,7 +95,8 @@ def _check_shapes(revision: Revision, resized: Resized) -> None:
         keys = [dotted(key) for key, size in sizes.items() if size in gone and size > 1]
         if keys or revision.config.names_architecture:
             cause = f"it describes {name} as {tuple_text(old)}, which is now {tuple_text(new)}"
-            raise contradiction(cause, f"{keys[0]}=N" if len(keys) == 1 else "KEY=VALUE")
+            return _unforeseen(revision, cause, f"{keys[0]}=N" if len(keys) == 1 else "KEY=VALUE")
+    return None
 
 
 def _remark_on_new_names(revision: Revision, heirs: Heirs) -> None:

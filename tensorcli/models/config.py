@@ -67,7 +67,13 @@ def dotted(key: Key) -> str:
 
 def role_of(name: str) -> str:
     """Which half of a model a tensor's name or a config's key speaks of. The main one is ''."""
-    words = {"vision": "vision", "visual": "vision", "audio": "audio", "decoder": "decoder"}
+    words = {
+        "vision": "vision",
+        "visual": "vision",
+        "audio": "audio",
+        "decoder": "decoder",
+        "single": "single",
+    }
     return next((role for word, role in words.items() if word in name), "")
 
 
@@ -79,9 +85,19 @@ class Revision:
         self.settings = {tuple(key.split(".")): value for key, value in settings.items()}
         self.followed: dict[Key, object] = {}
         self.remarks: list[str] = []
+        self.decoder_layers: dict[int, int] | None = None  # if they changed: for each, which it was
 
     def is_set(self, key: Key) -> bool:
         return any(key[:depth] in self.settings for depth in range(1, len(key) + 1))
+
+    def sets_other_than(self, key: Key) -> bool:
+        return bool(self.settings.keys() - {key})
+
+    def dispute(self, error: TensorError, overruled: bool) -> None:
+        """Whoever sets a key has thought about the config, and may mean to mend the rest in a later step."""
+        if not overruled:
+            raise error
+        self.remarks.append(f"written because of --config, though {error.cause}")
 
     def follow(self, key: Key, old: object, new: object) -> None:
         if new != old and not self.is_set(key):
@@ -126,8 +142,7 @@ def _with_value(section: Json, rest: Key, value: object, key: Key) -> Json:
     return {**section, name: value}
 
 
-def contradiction(cause: str, setting: str = "KEY=VALUE") -> TensorError:
-    return TensorError(
-        f"{CONFIG} would contradict the weights: {cause}",
-        f"say what it should hold with --config {setting}, or write the weights alone with --no-side-files",
-    )
+def contradiction(cause: str, setting: str = "KEY=VALUE", otherwise: str = "") -> TensorError:
+    ways = (otherwise, f"say what it should hold with --config {setting}")
+    hint = f"{', or '.join(filter(None, ways))}, or write the weights alone with --no-side-files"
+    return TensorError(f"{CONFIG} would contradict the weights: {cause}", hint)

@@ -1,5 +1,7 @@
 """Whatever was done to a bundle, it must be whole when it is written: no half of a model, or of a unit."""
 
+from collections.abc import Iterator, Sequence
+
 from tensorcli.bundle import Bundle
 from tensorcli.errors import about
 from tensorcli.models.lineage import Heirs, heirs_of
@@ -8,16 +10,17 @@ from tensorcli.models.quantised import Unit, Units, parted
 from tensorcli.text import listed
 
 
-def intact(bundle: Bundle) -> Bundle:
-    """The bundle, with metadata that names its units as they are called now. Or a refusal."""
-    origin = bundle.origin
-    if len(origin.opened) > 1 and not origin.narrowed_by and not (bundle.reported and bundle.reported.chosen):
-        from tensorcli.models.sharding import check_all_shards
+def intact(bundles: Sequence[Bundle]) -> Iterator[Bundle]:
+    """Each bundle, with metadata that names its units as they are called now. Or a refusal."""
+    of_shards = [b for b in bundles if any("-of-" in opened.origin.path for opened in b.origin.opened)]
+    if of_shards:
+        from tensorcli.models.loose_shards import check_loose_shards
 
-        with about(origin.path):
-            check_all_shards(bundle, "name them all, or their folder; or pick what you want of these with -t")
-    if origin.as_stored:
-        return bundle
+        check_loose_shards(of_shards)
+    return (bundle if bundle.origin.as_stored else _with_whole_units(bundle) for bundle in bundles)
+
+
+def _with_whole_units(bundle: Bundle) -> Bundle:
     for stored in bundle.origin.opened:
         if stored.tensors is bundle.tensors or not (units := Units(stored)).by_weight:
             continue
@@ -34,13 +37,12 @@ def intact(bundle: Bundle) -> Bundle:
 
 def _check(unit: Unit, heirs: Heirs, now: Units, picked: bool) -> None:
     """Scales may be picked out to be looked at. A weight without them only looks like one."""
-    if not heirs[unit.weight] and not picked and (left := [name for name in unit.needed if heirs[name]]):
-        raise parted(unit, f"{listed(left)} would be written without the weight", "drop them all")
-    successors = [now.by_weight.get(heir) for heir in heirs[unit.weight]]
-    members = {name for successor in successors if successor for name in successor.names}
-    if any(not successor or len(successor.needed) < len(unit.needed) for successor in successors) or (
-        successors and not all(members.issuperset(heirs[name]) for name in unit.needed)
-    ):
-        raise parted(
-            unit, "a weight would be parted from its scales", "keep them together, under names that match"
-        )
+    if not heirs[unit.weight]:
+        if not picked and (left := [name for name in unit.needed if heirs[name]]):
+            raise parted(unit, f"{listed(left)} would be written without the weight", "drop them all")
+        return
+    successors = [now.by_weight[heir] for heir in heirs[unit.weight] if heir in now.by_weight]
+    whole = [successor for successor in successors if len(successor.needed) >= len(unit.needed)]
+    members = {name for successor in whole for name in successor.names}
+    if not all(members.issuperset(heirs[name]) for name in (unit.weight, *unit.needed)):
+        raise parted(unit, "a weight would be parted from its scales", "keep them, under names that match")

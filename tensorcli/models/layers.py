@@ -36,7 +36,10 @@ def stacks_in(names: Iterable[str]) -> dict[str, Stack]:
 
 
 def layer_counts(document: Mapping[str, Any]) -> dict[Key, int]:
-    return {k: v for k, v in entries(document) if type(v) is int and v > 0 and re.fullmatch(_COUNT, k[-1])}
+    counts = {k: v for k, v in entries(document) if type(v) is int and v > 0 and re.fullmatch(_COUNT, k[-1])}
+    if "t5" in str(document.get("model_type")) and ("num_layers",) in counts:
+        counts.setdefault(("num_decoder_layers",), counts["num_layers",])  # its default
+    return counts
 
 
 def _keys_for(prefix: str, stack: Stack, counts: Mapping[Key, int]) -> list[Key]:
@@ -76,9 +79,13 @@ def follow_layers(revision: Revision, heirs: Heirs, after: Iterable[str]) -> tup
                 kept = set(change.came_from.values())
                 for number, layer in stack.items():
                     (counted_names if number in kept else let_go).update(layer.values())
-    for key, its_changes in changes.items():
-        if any(not _in_order(change) or len(change.new) != counts[key] for change in its_changes):
-            _follow_count(revision, key, counts[key], its_changes)
+    changed = [key for key, each in changes.items() if not all(map(_is_as_it_was, each))]
+    for key in changed:
+        _follow_count(revision, key, counts[key], changes[key])
+    stated = dict(entries(revision.config.document))
+    for key, (change, *_) in changes.items() if changed else ():
+        if stated.get(key) is None:  # left to its default, it would follow the count that changed
+            revision.follow(key, None, len(change.new) or None)
     return counted_names, let_go
 
 
@@ -86,32 +93,42 @@ def _in_order(change: Change) -> bool:
     return all(change.came_from.get(number) == number for number in range(len(change.new)))
 
 
+def _is_as_it_was(change: Change) -> bool:
+    return _in_order(change) and len(change.new) == len(change.old)
+
+
 def _follow_count(revision: Revision, key: Key, old_count: int, changes: list[Change]) -> None:
-    doubt = _doubt(changes)
-    if doubt and revision.is_set(key):
-        return
-    if doubt:
-        raise contradiction(f"{dotted(key)} is {old_count}, but {doubt}", f"{dotted(key)}=N")
-    change = changes[0]
-    revision.follow(key, old_count, len(change.new))
-    if not _follow_lists(revision, key, change) and not revision.is_set(key):
-        for number, layer in change.new.items():
-            # Such as a dense layer among experts. Which kind goes where, the config says in ways of its own.
-            source = change.old.get(change.came_from.get(number, -1), layer)
-            if source.keys() != change.old.get(number, change.old[old_count - 1]).keys():
-                cause = f"the new {change.prefix}{number} is another kind of layer than the config has there"
-                raise contradiction(cause, f"{dotted(key)}={len(change.new)}")
-
-
-def _doubt(changes: list[Change]) -> str:
+    told, setting = f"{dotted(key)} is {old_count}", revision.settings.get(key)
     for prefix, _, new, _ in changes:
-        if not new:
-            return f"nothing is left of {prefix}*"
-        if missing := [number for number in range(len(new)) if number not in new]:
-            return f"the layers are no longer numbered from 0 without a gap: {prefix}{missing[0]} is missing"
+        if not new and not revision.settings:
+            raise contradiction(f"{told}, but nothing is left of {prefix}*")
+        wanted = setting if type(setting) is int else len(new)
+        if new and (gap := next((number for number in range(wanted) if number not in new), None)) is not None:
+            cause = f"it would count {counted(wanted, 'layer')}, but {prefix}{gap} is missing"
+            later = [f"--rename '{prefix}{n}.*={prefix}{gap}.*'" for n in sorted(new) if n > gap]
+            renumber = f"close the gap with {later[0]}{' and so on' * bool(later[1:])}" if later else ""
+            revision.dispute(contradiction(cause, f"{dotted(key)}={gap}", renumber), revision.is_set(key))
+            return
+    changes = [change for change in changes if change.new]
     if len({len(change.new) for change in changes}) > 1:
-        return listed(f"{change.prefix}* has {counted(len(change.new), 'layer')}" for change in changes)
-    return ""
+        if revision.settings:
+            return
+        each = listed(f"{change.prefix}* has {counted(len(change.new), 'layer')}" for change in changes)
+        raise contradiction(f"{told}, but {each}", otherwise="change them alike")
+    for change in changes[:1]:
+        revision.follow(key, old_count, len(change.new))
+        if role_of(change.prefix) == "decoder":
+            revision.decoder_layers = dict(sorted(change.came_from.items()))
+        if not _follow_lists(revision, key, change) and not revision.sets_other_than(key):
+            _check_kinds(change, setting if type(setting) is int else len(change.new))
+
+
+def _check_kinds(change: Change, count: int) -> None:
+    """Such as a dense layer among experts. Which kind goes where, a config says in ways of its own."""
+    for number in range(count):
+        source = change.old.get(change.came_from.get(number, -1), change.new[number])
+        if source.keys() != change.old[min(number, len(change.old) - 1)].keys():
+            raise contradiction(f"the new {change.prefix}{number} is another kind of layer than it has there")
 
 
 def _follow_lists(revision: Revision, count_key: Key, change: Change) -> bool:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
 from tensorcli.errors import TensorError
 from tensorcli.formats.checkpoint.finding import USUAL_ENTRIES
@@ -36,26 +37,29 @@ def _weights_at(path: str) -> tuple[str, str] | None:
     return (folder, weights_stem(name)) if is_weight_file(name) else None
 
 
-def check_leftovers(folder: str, written: Collection[str], may_stay: bool) -> list[str]:
-    """Refuse if they would be taken for the new model's. Returns those that stay, and are worth a mention.
+class Leftovers(NamedTuple):
+    loaded: list[str]
+    copies: list[str]  # of the old weights, in other formats and variants
+    others: list[str]  # weights and code that nothing loads unasked
+    had_a_model: bool  # if not, they were put there for the new one
 
-    `written` is every file that is written or removed.
-    """
-    others, weights = list(_others_in(folder, written)), set(map(_weights_at, written)) - {None}
-    copies = [path for path in others if _weights_at(path) in weights]
-    loaded = [path for path in others if re.fullmatch(_LOADED, os.path.basename(path))]
-    # A loader takes these before a variant, and would give them the variant's config.
-    preferred = [path for path in copies if os.path.basename(path) in USUAL_ENTRIES]
-    replaced = (path for path in written if os.path.exists(folder + path))
-    had_a_model = (
-        bool(copies)
-        or any(path in USUAL_ENTRIES for path in others)
-        or any(_weights_at(p) or p in (CONFIG, PIPELINE) for p in replaced)
-    )
-    if (loaded or preferred) and had_a_model and not may_stay:
-        raise TensorError(
-            f"{folder} holds files of another model, which a loader would take for this one's: "
-            f"{listed(loaded + preferred, 20)}",
-            f"remove them, or write to a new folder; --side-files {folder} keeps its config and tokenizer",
-        )
-    return loaded + copies
+    def check(self, folder: str, other_config: bool) -> None:
+        """Under the same config, the copies may well be other variants of this very model."""
+        if self.had_a_model and (misleading := self.loaded + self.copies * other_config):
+            raise TensorError(
+                f"{folder} holds files of another model, which a loader would take for this one's: "
+                f"{listed(misleading, 20)}",
+                f"remove them, or write to a new folder; --side-files {folder} keeps its own files",
+            )
+
+
+def leftovers(folder: str, written: Collection[str]) -> Leftovers:
+    """`written` is every file that is written or removed."""
+    staying, weights = list(_others_in(folder, written)), set(map(_weights_at, written)) - {None}
+    loaded = [path for path in staying if re.fullmatch(_LOADED, os.path.basename(path))]
+    copies = [path for path in staying if _weights_at(path) in weights]
+    before = [*copies, *(path for path in written if os.path.exists(folder + path))]
+    had_a_model = any(_weights_at(path) or path in (CONFIG, PIPELINE) for path in before)
+    had_a_model = had_a_model or any(path in USUAL_ENTRIES for path in staying)
+    others = [path for path in staying if path.endswith((".safetensors", ".py")) and path not in copies]
+    return Leftovers(loaded, copies, others if had_a_model else [], had_a_model)

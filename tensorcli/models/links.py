@@ -4,7 +4,6 @@ import os
 import re
 
 from tensorcli.errors import TensorError, about
-from tensorcli.formats.checkpoint.finding import entries_in
 from tensorcli.models.folder import Model
 from tensorcli.models.hub_cache import blob_folders
 from tensorcli.storage.locations import HIDDEN, SWITCH, LocalFolder
@@ -23,11 +22,11 @@ def check_not_private(model: Model, path: str) -> None:
         if any(_is_plainly_inside(real, place) for place in (home, *stores)):
             return
         # In a folder of links, as `ln -s ../base/* .` makes, each leads to its namesake beside the weights.
-        weights = (_real_path(f"{home}/{name}") for name in (*entries_in(model.folder), *model.files))
+        weights = (_real_path(f"{home}/{name}") for name in model.files or [model.file] if name)
         if not any(real == f"{os.path.dirname(file)}/{path.rstrip('/')}" for file in weights):
             raise TensorError(
                 "it links to a file that is outside the model or hidden, which will not be copied",
-                "replace the link with a copy of the file, or remove it",
+                "replace the link with a copy, or remove it; --no-side-files writes the weights alone",
             )
 
 

@@ -1,6 +1,6 @@
 """A config names the dtype that a loader builds the model in. It follows a cast."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from tensorcli.bundle import Bundle
 from tensorcli.models.config import Revision, dotted, entries, role_of
@@ -10,42 +10,47 @@ from tensorcli.models.quantised import Units
 LOADABLE = ("float16", "bfloat16", "float32", "float64")
 
 
-def _float_counts(bundle: Bundle, role: str = "") -> Counter[str]:
-    units, counts = Units(bundle), Counter[str]()
+Counts = dict[str, Counter[str]]  # for each tower of a model, how many values are in each dtype
+
+
+def _tower_of(name: str) -> str:
+    """The main one is ''."""
+    return role if (role := role_of(name)) in ("vision", "audio") else ""
+
+
+def _float_counts(bundle: Bundle) -> Counts:
+    units, counts = Units(bundle), defaultdict[str, Counter[str]](Counter)
     for name, tensor in bundle.tensors.items():
-        if tensor.layout.dtype.kind == "float" and name not in units and (not role or role_of(name) == role):
-            counts[tensor.layout.dtype.name] += tensor.layout.numel
-    return counts
+        if tensor.layout.dtype.kind == "float" and name not in units:
+            counts[_tower_of(name)][tensor.layout.dtype.name] += tensor.layout.numel
+    return dict(counts)
 
 
-def _new_dtype(before: Bundle | None, after: Bundle, role: str = "") -> str | None:
-    """The dtype of most of the weights, if the config must now name it.
-
-    A config may differ from its weights on purpose, so without a cast, or weights from elsewhere, it stays.
-    """
-    counts, cast_to = _float_counts(after, role), after.origin.cast_to
-    if not counts:
-        return _new_dtype(before, after) if role else None
-    main = max(counts, key=counts.__getitem__)
-    if main not in LOADABLE:
-        return None
-    if before is None or (cast_to and cast_to.name == main):
-        return main
-    old = _float_counts(before, role)
-    return None if main == max(old, key=old.__getitem__, default=main) else main
+def _main_dtype(counts: Counts, tower: str) -> str | None:
+    own = counts.get(tower) or counts.get("") or sum(counts.values(), Counter[str]())
+    return max(own, key=own.__getitem__, default=None)
 
 
 def follow_dtype(revision: Revision, before: Bundle | None, after: Bundle) -> Bundle:
     """Returns the bundle, since an index's metadata may name the dtype too."""
-    document = revision.config.document
-    keys = {key: value for key, value in entries(document) if key[-1] in ("dtype", "torch_dtype")}
-    for key, value in keys.items():
-        if str(value).removeprefix("torch.") in LOADABLE:
-            revision.follow(key, value, _new_dtype(before, after, role_of(dotted(key[:-1]))) or value)
+    document, cast_to = revision.config.document, after.origin.cast_to
+    if not document and "dtype" not in after.metadata:
+        return after
+    old, new = {} if before is None else _float_counts(before), _float_counts(after)
+
+    def new_dtype(tower: str = "") -> str | None:
+        # A config may differ from its weights on purpose, so it changes only if they do, or with a cast.
+        main = _main_dtype(new, tower)
+        changed = main != _main_dtype(old, tower) or (cast_to and cast_to.name == main)
+        return main if changed and main in LOADABLE else None
+
+    for key, value in entries(document):
+        if key[-1] in ("dtype", "torch_dtype") and str(value).removeprefix("torch.") in LOADABLE:
+            revision.follow(key, value, new_dtype(_tower_of(dotted(key))) or value)
     # With no dtype named, transformers takes that of whichever float tensor comes first.
     unnamed = not document.get("dtype") and not document.get("torch_dtype")
-    if unnamed and "model_type" in document and len(_float_counts(after)) > 1:
-        revision.follow(("dtype",), None, _new_dtype(before, after))
-    if after.metadata.get("dtype") in LOADABLE and (dtype := _new_dtype(before, after)):
+    if unnamed and "model_type" in document and len(set().union(*new.values())) > 1:
+        revision.follow(("dtype",), None, new_dtype())
+    if after.metadata.get("dtype") in LOADABLE and (dtype := new_dtype()):
         return after.but(metadata={**after.metadata, "dtype": dtype})
     return after

@@ -10,11 +10,13 @@ from tensorcli.errors import TensorError, about
 from tensorcli.formats.base import Sharding
 from tensorcli.formats.checkpoint.names import is_shard
 from tensorcli.models.agreement import follow_structure
-from tensorcli.models.config import CONFIG, Config, Revision
+from tensorcli.models.config import CONFIG, Config, Json, Revision, entries, read_config
 from tensorcli.models.folder import MARKERS, Model, model_in, model_of
+from tensorcli.models.generation import GENERATION, generation_revision
 from tensorcli.models.links import check_not_private
+from tensorcli.models.loose_shards import check_all_shards
 from tensorcli.models.precision import follow_dtype
-from tensorcli.models.sharding import check_all_shards, sharding_for
+from tensorcli.models.sharding import sharding_for
 from tensorcli.models.side_files import SideFiles, side_files
 from tensorcli.storage.locations import LocalFolder, locate
 from tensorcli.storage.sources import Source
@@ -30,8 +32,9 @@ class Wishes(NamedTuple):
 
 class Revised(NamedTuple):
     bundle: Bundle
-    revision: Revision
-    files: dict[str, bytes]  # the config, if it changes
+    config: Json  # as it will be
+    files: dict[str, bytes]  # the configs that change
+    replaced: list[Source]  # those, as they were
     notes: list[str]
 
 
@@ -43,29 +46,38 @@ class Saved(NamedTuple):
     files: Mapping[str, Source | bytes] = {}  # all but the weights
     left: Sequence[str] = ()  # the source's files that do not come along
     notes: Sequence[str] = ()
-    config: Source | None = None  # the one that was revised
+    revised: Sequence[Source] = ()
     at_home: bool = False  # the files that are in the folder already are the ones that go with it
+    other_config: bool = False  # the config that is there now is another model's
 
 
 def revised(bundle: Bundle, model: Model | None, wishes: Wishes, borrowed: bool = False) -> Revised:
     """`borrowed`: the config is another folder's, so its dtype says nothing of these weights."""
-    revision = Revision(model.config if model else Config(), wishes.config)
+    main = Revision(model.config if model else Config(), wishes.config)
+    revisions = {CONFIG: main}
     if model:
-        before = model.weights
-        if before is None and is_shard(model.file):
-            before = Bundle({n: t for opened in bundle.origin.opened for n, t in opened.tensors.items()})
-        follow_structure(revision, before, bundle, borrowed)
-        other = model.loaded_instead if wishes.in_place and not borrowed else None
-        if other and revision.followed:
-            cause = f"{CONFIG} would have to change ({revision.summary()}), but it is also that of {other}"
-            raise TensorError(cause, "write to a new folder with -o FOLDER/, or add --no-side-files")
-        if not other:
-            bundle = follow_dtype(revision, None if borrowed else before, bundle)
-    text = revision.encoded()
-    if model and text:
-        check_not_private(model, CONFIG)
-    notes = [f"{CONFIG} follows the weights: {revision.summary()}"] * bool(revision.followed)
-    return Revised(bundle, revision, {CONFIG: text} if text else {}, notes + revision.remarks)
+        bundle = _follow(main, bundle, model, wishes.in_place, borrowed)
+        if generation := generation_revision(model.folder, main):
+            revisions[GENERATION] = generation
+    files = {name: text for name, revision in revisions.items() if (text := revision.encoded())}
+    for name in files:
+        if model:
+            check_not_private(model, name)
+    replaced = [source for name in files if (source := revisions[name].config.source)]
+    notes = [f"{name} follows the weights: {r.summary()}" for name, r in revisions.items() if r.followed]
+    return Revised(bundle, main.document(), files, replaced, notes + main.remarks)
+
+
+def _follow(revision: Revision, bundle: Bundle, model: Model, in_place: bool, borrowed: bool) -> Bundle:
+    before = model.weights
+    if before is None and is_shard(model.file):
+        before = Bundle({n: t for opened in bundle.origin.opened for n, t in opened.tensors.items()})
+    follow_structure(revision, before, bundle, borrowed)
+    other = model.loaded_instead if in_place and not borrowed else None
+    if other and revision.followed:
+        cause = f"{CONFIG} would have to change ({revision.summary()}), but it is also that of {other}"
+        raise TensorError(cause, "write to a new folder with -o FOLDER/, or add --no-side-files")
+    return bundle if other else follow_dtype(revision, None if borrowed else before, bundle)
 
 
 class Saver:
@@ -90,18 +102,19 @@ class Saver:
             return Saved(
                 bundle, sharding_for(bundle, own, config, wishes.most_bytes), at_home=wishes.in_place
             )
-        check_all_shards(bundle, "name them all, or their folder; --no-side-files writes just these weights")
+        check_all_shards(bundle, "--no-side-files writes just these weights")
 
         model = self._lender or own or _waiting_in(folder, bundle)
-        bundle, revision, config_file, notes = revised(bundle, model, wishes, borrowed=model is not own)
+        bundle, config, configs, replaced, notes = revised(bundle, model, wishes, borrowed=model is not own)
         at_home = model is not None and os.path.realpath(model.folder.name) == os.path.realpath(folder)
         files, left = self._side_files(model) if model and not at_home else SideFiles({}, [])
         if model and not model.folder.listable:
             notes.append("a web server gives no listing, so only the usual names of other files were tried")
         if at_home and not own and not self._lender:
             notes.append(f"the weights came with no config or tokenizer, so those in {folder} were kept")
-        sharding = sharding_for(bundle, model, revision.document(), wishes.most_bytes)
-        return Saved(bundle, sharding, {**files, **config_file}, left, notes, revision.config.source, at_home)
+        sharding = sharding_for(bundle, model, config, wishes.most_bytes)
+        other = not at_home and _other_architecture(config, folder)
+        return Saved(bundle, sharding, {**files, **configs}, left, notes, replaced, at_home, other)
 
     def around(self, components: Sequence[Bundle]) -> SideFiles:
         """If they are a pipeline's, the rest of it."""
@@ -110,6 +123,16 @@ class Saver:
             return SideFiles({}, [])
         written = (f"{bundle.origin.component}/" for bundle in components)
         return side_files(Model(origin.folder, ""), self._outputs.union(written))
+
+
+def _other_architecture(config: Json, folder: str) -> bool:
+    """Whether the config that is there differs from this one in more than its dtype."""
+    ignored = ("dtype", "torch_dtype", "transformers_version", "_name_or_path")
+    old, new = (
+        {key: value for key, value in entries(document) if key[-1] not in ignored}
+        for document in (read_config(LocalFolder(folder)).document, config)
+    )
+    return bool(old) and old != new
 
 
 def _lender(location: str) -> Model:

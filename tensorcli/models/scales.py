@@ -152,11 +152,8 @@ def _runs(old: Shape, new: Shape) -> Iterator[tuple[range, Shape]]:
     """The shortest runs of old axes, each with the new sizes for the same items. A size of 1 goes alone."""
     at = to = 0
     while at < len(old) or to < len(new):
-        if new[to : to + 1] == (1,) != old[at : at + 1]:
-            yield range(0), (1,)
-            to += 1
-            continue
-        end, until = at + 1, to + (old[at] != 1 or new[to : to + 1] == (1,))
+        old_one, new_one = old[at : at + 1] == (1,), new[to : to + 1] == (1,)
+        end, until = (at + old_one, to + new_one) if old_one or new_one else (at + 1, to + 1)
         while (have := prod(old[at:end])) != (want := prod(new[to:until])):
             end, until = (end + 1, until) if have < want else (end, until + 1)
         yield range(at, end), new[to:until]

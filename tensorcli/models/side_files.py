@@ -18,14 +18,15 @@ from tensorcli.storage.sources import Source
 _TRAINING_STATE = (
     r"(optimizer|scheduler|scaler|sampler|rng_state|random_states)([_-]?\d+)?\.(pth?|bin|pkl|safetensors)"
     r"|.*optim_states\.pt|trainer_state\.json|training_args\.bin|events\.out\.tfevents\..*|zero_to_fp32\.py|latest"
-    r"|(checkpoint-\d+|global_step\d+|runs|wandb|__pycache__)/"
+    r"|(last|epoch=.*)\.ckpt|pytorch_model_fsdp.*"
+    r"|((checkpoint|global_step|step|epoch|optimizer)[-_]?\d+|runs|wandb|__pycache__)/"
 )
 _EXPORTS = (
     r".*\.(onnx|onnx[._]data.*|ort|gguf|ggml|tflite|mlmodel|ot|nemo|pte|llamafile|tview)"
     r"|(openvino_.*model.*\.(bin|xml)|ggml-.*\.bin|consolidated.*)"
     r"|((onnx|openvino|coreml|gguf|tflite)([_.-].*)?|original|metal|.*\.(mlpackage|mlmodelc))/"
 )
-_WEIGHT_FILE = r"[^/]+\.(safetensors|bin|pth?|ckpt|h5|keras|msgpack|npz|pdparams)([.-][^/]*)?"
+_EXTENSIONS = "safetensors|bin|pth?|ckpt|h5|keras|msgpack|npz|pdparams"
 
 
 class SideFiles(NamedTuple):
@@ -34,13 +35,16 @@ class SideFiles(NamedTuple):
 
 
 def is_weight_file(name: str) -> bool:
-    return bool(re.fullmatch(_WEIGHT_FILE, name))
+    return bool(re.fullmatch(rf"[^/]+\.({_EXTENSIONS})([.-][^/]*)?", name))
 
 
 def weights_stem(name: str) -> str:
     """What all copies of the same weights have in common, whatever their framework, variant or shard."""
-    stem = re.split(r"\.|-\d+-of-\d+", name)[0]
-    return re.sub(r"(pytorch|tf|flax|rust)_|_state$|[-_](fp|bf|int)\d+$", "", stem)
+    stem = re.split(rf"\.({_EXTENSIONS})\b|-\d+-of-\d+", name)[0]
+    stem = re.sub(r"(pytorch|tf|flax|rust)_|_state$|[-_.](fp|bf|int)\d+$", "", stem)
+    return re.sub(
+        r"^(model|diffusion_model|adapter_model)\..*", r"\1", stem
+    )  # any other word is a variant too
 
 
 def side_files(model: Model, passed_over: frozenset[str]) -> SideFiles:
@@ -86,7 +90,7 @@ def _stems_written(model: Model) -> set[str]:
 
 
 def _copies_among(names: list[str], written: Collection[str]) -> set[str]:
-    """The copies of the weights that are written, and of any other weights, all but the copy that loaders take."""
+    """Every copy of the weights that are written; of other weights, all but the one that loaders take."""
     stems = {name: weights_stem(name) for name in names if is_weight_file(name)}
     if PIPELINE in names:  # at its root, weights are the whole of it in one file
         return set(stems)
@@ -100,13 +104,9 @@ def _rank(name: str) -> int:
 
 
 def _is_special(folder: Folder, name: str) -> bool:
-    """A FIFO, a socket or a device."""
-    path = os.path.join(folder.name, name)
-    return (
-        isinstance(folder, LocalFolder)
-        and os.path.exists(path)
-        and not (name[-1] == "/" or os.path.isfile(path))
-    )
+    """A FIFO, a socket, a device or a broken link."""
+    is_local_file = isinstance(folder, LocalFolder) and name[-1] != "/"
+    return is_local_file and not os.path.isfile(os.path.join(folder.name, name))
 
 
 def _holds_the_same_model(folder: Folder, name: str, model: Model) -> bool:

@@ -18,7 +18,7 @@ _USUAL = """
 
 
 def names_in(folder: Folder) -> list[str]:
-    """Its listing; or else its files of the usual names, and the subfolders and code that its configs name."""
+    """Its listing, or its files of the usual names, and the subfolders and code that its configs name."""
     if folder.listable:
         return folder.names()
     named = [

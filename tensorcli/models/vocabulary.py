@@ -9,6 +9,7 @@ from tensorcli.models.config import Key, Revision, contradiction, dotted, entrie
 from tensorcli.text import listed, tuple_text
 
 EMBEDDING = r"(.*\.)?(embed_tokens|wte|word_embeddings|shared|tok_embeddings)\.weight"
+HEAD = r"(.*\.)?(lm_head|proj_out|predictions\.decoder|embed_tokens)\.weight"
 Resized = dict[str, tuple[Shape, Shape]]  # a tensor's old shape and its new one
 
 
@@ -29,24 +30,25 @@ def follow_vocabulary(
         names = [
             name for name, tensor in before.tensors.items() if size in tensor.shape and name not in in_layers
         ]
-        changed = [name for name in names if name in resized]
-        if revision.is_set(key):
-            continue
-        setting = f"{dotted(key)}=N"
         if not revision.settings and (gone := [n for n in lost if n in names and re.fullmatch(EMBEDDING, n)]):
             raise contradiction(f"it has a vocabulary of {size}, but {listed(gone)} is gone")
-        if not changed:
+        if resized.keys().isdisjoint(names):
             continue
-        sizes = {name: _new_size(size, *resized[name]) if name in resized else size for name in names}
-        new = sizes[changed[0]]
-        if not new or set(sizes.values()) != {new} or resized.keys() - names:
-            shapes = (
-                f"{n} is {tuple_text(resized[n][1] if n in resized else before[n].shape)}" for n in names
-            )
-            raise contradiction(f"{dotted(key)} is {size}, but now {listed(shapes, 3)}", setting)
+        shapes = {name: resized.get(name, (before[name].shape,) * 2) for name in names if name not in lost}
+        sizes = {name: _new_size(size, *pair) if name in resized else size for name, pair in shapes.items()}
+        now = listed((f"{name} is {tuple_text(new)}" for name, (_, new) in shapes.items()), 3)
+        cause, setting = f"{dotted(key)} is {size}, but now {now}", f"{dotted(key)}=N"
+        if len({sizes[name] for name in sizes if re.fullmatch(f"{EMBEDDING}|{HEAD}", name)}) > 1:
+            error = contradiction(cause, setting, "change the embedding and the head alike")
+            revision.dispute(error, revision.is_set(key))
+        new, *others = set(sizes.values())
+        if revision.is_set(key):
+            new = chosen if type(chosen := revision.settings.get(key)) is int else size
+        elif not new or others or resized.keys() - names:
+            raise contradiction(cause, setting)
         revision.follow(key, size, new)
-        _check_padding_token(revision, key[:-1], range(new, size))
-        explained.update(changed)
+        _check_tokens(revision, range(new, size))
+        explained.update(resized.keys() & names)
     return explained
 
 
@@ -56,16 +58,22 @@ def _new_size(size: int, old: Shape, new: Shape) -> int | None:
     return differing[0][1] if len(old) == len(new) and [was for was, _ in differing] == [size] else None
 
 
-def _check_padding_token(revision: Revision, section: Key, dropped: range) -> None:
-    """torch refuses an embedding whose padding row is not in it."""
-    key = (*section, "pad_token_id")
-    token = dict(entries(revision.config.document)).get(key)
-    if type(token) is int and token in dropped and not revision.is_set(key):
-        raise contradiction(f"{dotted(key)} is {token}, and that token is gone", f"{dotted(key)}=N")
+def _check_tokens(revision: Revision, dropped: range) -> None:
+    gone = [
+        key
+        for key, value in entries(revision.config.document)
+        if key[-1].endswith(("_token_id", "_token_index")) and not revision.is_set(key)
+        if any(
+            type(token) is int and token in dropped for token in (value if type(value) is list else [value])
+        )
+    ]
+    if gone:
+        settings = " --config ".join(f"{dotted(key)}=N" for key in gone)
+        raise contradiction(f"the tokens that it names in {listed(map(dotted, gone))} are gone", settings)
 
 
 def check_vocabulary(revision: Revision, bundle: Bundle) -> None:
-    """For a config whose own weights are not at hand."""
+    """Where the weights that the config was written for are not at hand."""
     sizes = _vocabulary_sizes(revision)
     embeddings: Mapping[str, Shape] = {n: bundle[n].shape for n in bundle if re.fullmatch(EMBEDDING, n)}
     for key, size in sizes.items():

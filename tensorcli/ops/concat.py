@@ -8,7 +8,7 @@ from tensorcli.models.quantised import Units
 from tensorcli.ops.convert import merged
 from tensorcli.ops.groups import new_axis, sizes_in, whole_of
 from tensorcli.ops.rules import Rule, Rules, assigned
-from tensorcli.ops.selection import EVERYTHING, Pick, as_list, distinct, skipped, units_acted_on, updated
+from tensorcli.ops.selection import EVERYTHING, Pick, as_list, distinct, skipped, updated, with_units
 from tensorcli.ops.share import all_identical
 from tensorcli.syntax.patterns import matches, required_matches, stars_as_words
 from tensorcli.syntax.templates import fill
@@ -38,22 +38,18 @@ def concat(
     }
     first = merged(bundles, first.untied(loose))
 
-    rules, results = assigned(first, how, pick), {}
-    units = units_acted_on(first, rules, pick)
-    companions = {name for unit in units.values() for name in unit.companions.values()}
-    paths = [bundle.origin.path for bundle in bundles]
+    first, rules, units = with_units(first, assigned(first, how, pick), pick)
+    paths, results = [bundle.origin.path for bundle in bundles], {}
     for name, (rule, _) in rules.items():
-        if name not in companions:
-            with about(None, name):
-                results[name] = _joined([bundle[name] for bundle in bundles], paths, rule)
+        with about(None, name):
+            results[name] = _joined([bundle[name] for bundle in bundles], paths, rule)
     if units:
         from tensorcli.ops.units import Carrier
 
         carrier = Carrier(first)
         for weight, unit in units.items():
-            rule = rules[weight if weight in rules else first.aliases[weight]][0]
             with about(first.origin.path, weight):
-                by_role = carrier.joined([(bundle, unit) for bundle in bundles], rule)
+                by_role = carrier.joined([(bundle, unit) for bundle in bundles], rules[weight][0])
             results |= {unit.companions[role]: tensor for role, tensor in by_role.items()}
     own_rule = results.keys() & first.aliases.keys() if not isinstance(how, Rule) else ()
     joined = updated(first.untied(own_rule), results, pick)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from types import TracebackType
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from tensorcli import limits
 from tensorcli.bundle import Bundle, Results
@@ -12,6 +12,7 @@ from tensorcli.syntax.patterns import NO_CAPTURES, Captures, matches, required_m
 from tensorcli.tensor import Tensor
 from tensorcli.text import counted, listed
 
+T = TypeVar("T")
 Named = Sequence[tuple[str, Tensor]]
 
 
@@ -92,11 +93,26 @@ def taken(bundle: Bundle, pick: Pick) -> Bundle:
     return kept.narrowed_by("-t or --skip, in convert") if len(kept) < len(bundle) else kept
 
 
-def units_acted_on(bundle: Bundle, names: Collection[str], pick: Pick) -> dict[str, Unit]:
-    """The quantised weights among those names, and among the aliases that follow them."""
+def with_units(
+    bundle: Bundle, chosen: dict[str, T], pick: Pick
+) -> tuple[Bundle, dict[str, T], dict[str, Unit]]:
+    """What is chosen, less the companions of quantised weights; and those weights' units, which carry them.
+
+    Equal scales may serve unlike weights, so the ties of those units are undone.
+    """
     units = Units(bundle)
+    if not units:
+        return bundle, chosen, {}
+    tied = [alias for alias in followers(bundle, chosen, pick) if alias in units.by_weight]
+    chosen = chosen | {alias: chosen.get(alias, chosen[bundle.aliases[alias]]) for alias in tied}
     with about(bundle.origin.path):
-        return units.touched_by({*names, *followers(bundle, names, pick)}) if units else {}
+        touched = units.touched_by(chosen)
+    companions = {name for unit in touched.values() for name in unit.companions.values()}
+    changing = companions.union(chosen)
+    loose = {
+        a for a, target in bundle.aliases.items() if a in units and (a in changing or target in changing)
+    }
+    return bundle.untied(loose), {n: how for n, how in chosen.items() if n not in companions}, touched
 
 
 def patterns_for(bundles: Sequence[Bundle], patterns: Sequence[str]) -> list[Sequence[str]]:

@@ -11,7 +11,7 @@ from tensorcli.kernel.layout import check_axis
 from tensorcli.models.quantised import Unit
 from tensorcli.ops.groups import parts_of
 from tensorcli.ops.rules import Rule, Rules, assigned
-from tensorcli.ops.selection import EVERYTHING, Pick, acting_on, as_list, followers, replaced, units_acted_on
+from tensorcli.ops.selection import EVERYTHING, Pick, acting_on, as_list, followers, replaced, with_units
 from tensorcli.syntax.numbers import parse_shares
 from tensorcli.syntax.patterns import Captures, matches
 from tensorcli.syntax.templates import Part, fields_in, fill
@@ -105,11 +105,6 @@ class Pieces(NamedTuple):
         """If the template gives an alias no name of its own, the alias stays whole, as a tensor."""
         known = {"name", "stem", "i", "part", *self.captures.get(alias, {})}
         first = self.parts[0]
-        if alias in self.companions:
-            weight = self.companions[alias][0].weight
-            return weight not in self.bundle.aliases or self._can_name(
-                weight, self.bundle.aliases[weight], template
-            )
         if not fields_in(template).keys() <= known:
             return False
         return self._name(alias, first, template) != self._name(target, first, template)
@@ -126,9 +121,11 @@ class Pieces(NamedTuple):
 
 def split(bundle: Bundle, cut: Cut, how: Rule | Rules = Rule(), pick: Pick = EVERYTHING) -> Pieces:
     cut, rules = cut.checked(), assigned(bundle, how, pick)
-    units = units_acted_on(bundle, rules, pick)
-    companions = {name: (unit, role) for unit in units.values() for role, name in unit.companions.items()}
-    rules = {name: rule for name, rule in rules.items() if name not in companions}
+    captures: dict[str, Captures] = {}
+    for pattern in as_list(pick.tensors) if isinstance(how, Rule) else [pattern for pattern, _ in how]:
+        captures |= matches(pattern, bundle.aliases)  # an alias that follows its tensor needs a name too
+    captures |= {name: captured for name, (_, captured) in rules.items()}
+    bundle, rules, units = with_units(bundle, rules, pick)
     if isinstance(how, Rule) and not pick.tensors:
         _check_paired(bundle, rules, how.axis)
     tensors: dict[str, list[Tensor]] = {}
@@ -141,16 +138,12 @@ def split(bundle: Bundle, cut: Cut, how: Rule | Rules = Rule(), pick: Pick = EVE
 
         carrier = Carrier(bundle)
         for weight, unit in units.items():
-            rule = rules[weight if weight in rules else bundle.aliases[weight]][0]
             with about(bundle.origin.path, weight):
-                tensors |= carrier.cut(unit, *_where(bundle[weight], cut, rule))
+                tensors |= carrier.cut(unit, *_where(bundle[weight], cut, rules[weight][0]))
     with about(bundle.origin.path):
         total = _part_count(tensors, cut)
     parts = [Part(number, total, cut.into[number] if cut.into else None) for number in range(total)]
-    captures: dict[str, Captures] = {}
-    for pattern in as_list(pick.tensors) if isinstance(how, Rule) else [pattern for pattern, _ in how]:
-        captures |= matches(pattern, bundle.aliases)  # an alias that follows its tensor needs a name too
-    captures |= {name: captured for name, (_, captured) in rules.items()}
+    companions = {name: (unit, role) for unit in units.values() for role, name in unit.companions.items()}
     empty = any(not part.nbytes for name, each in tensors.items() if bundle[name].nbytes for part in each)
     return Pieces(bundle.but(note="some parts are empty" * empty), pick, parts, tensors, captures, companions)
 

@@ -1,15 +1,15 @@
 """What view, split and concat do to a quantised weight, done to its scales."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from itertools import chain, islice
 
 from tensorcli.bundle import Bundle
-from tensorcli.errors import TensorError, about
+from tensorcli.errors import about
 from tensorcli.kernel.layout import Shape
 from tensorcli.models.blocks import EVERY, forms_of, stated_blocks
-from tensorcli.models.quantised import MARKS, Unit, parted
+from tensorcli.models.quantised import Unit, parted
 from tensorcli.models.scales import Scales
+from tensorcli.models.schemes import MARKS
 from tensorcli.ops.groups import Sizes, new_axis, part_lengths, parts_of, sizes_in, whole_of
 from tensorcli.ops.rules import Rule
 from tensorcli.ops.share import all_identical
@@ -116,22 +116,23 @@ def _joined(parts: list[Scales], stored: list[Tensor], rule: Rule) -> Tensor:
         parts = [part.sliced(index, _stackable(part.weight, len(index) - 1)) for part in parts]
         return _side_by_side(parts, len(index) - 1, Rule()).stored()
     first, axis = parts[0], rule.axis % len(parts[0].weight)
-    if any(part.blocks[axis] != EVERY for part in parts):
-        return _side_by_side(parts, axis, rule).stored()
-    # One value on this axis is either for all of it, or for a part that is just one block long.
-    in_blocks = first.form.role.endswith("_inv") or any(1 < block < EVERY for block in first.blocks)
-    may_be_blocks = not first.spare and first.form.stated is None
-    same = _identical(stored)
-    if may_be_blocks and (in_blocks or not same):
-        with suppress(TensorError):
-            return _side_by_side(parts, axis, rule).stored()
-    if same:
-        return stored[0]
-    if all(part.weight[axis] == 1 for part in parts):
-        return _side_by_side(parts, axis, rule).stored()
-    raise first.form.refusal(
-        f"each part has its own for the whole of axis {axis}, and one weight can have only one"
-    )
+    if all(part.blocks[axis] == EVERY for part in parts) and not _are_single_blocks(parts, axis):
+        if _identical(stored):
+            return stored[0]
+        if any(part.weight[axis] != 1 for part in parts):
+            why = f"each part has its own for the whole of axis {axis}, and one weight can have only one"
+            raise first.form.refusal(why)
+    return _side_by_side(parts, axis, rule).stored()
+
+
+def _are_single_blocks(parts: list[Scales], axis: int) -> bool:
+    """With no config, one value on an axis may mean that a part is one block long. Blocks are square."""
+    first = parts[0]
+    sides = {block for block in first.blocks if 1 < block < EVERY}
+    if not sides and first.form.role.endswith("_inv") and not first.spare:
+        sides = {128}  # the name is DeepSeek's, and so is the size
+    *whole, last = (part.weight[axis] for part in parts)
+    return first.form.stated is None and any(set(whole) == {side} and last <= side for side in sides)
 
 
 def _stackable(shape: Shape, axis: int) -> Shape:

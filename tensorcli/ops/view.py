@@ -6,7 +6,8 @@ from typing import NamedTuple
 from tensorcli.bundle import Bundle
 from tensorcli.errors import Refusal, TensorError, about
 from tensorcli.kernel.dtypes import parse_dtype
-from tensorcli.ops.selection import EVERYTHING, Pick, acting_on, picked, units_acted_on, updated
+from tensorcli.models.quantised import Unit
+from tensorcli.ops.selection import EVERYTHING, Pick, acting_on, picked, updated, with_units
 from tensorcli.syntax.numbers import parse_index, parse_integers
 from tensorcli.tensor import Tensor
 
@@ -50,22 +51,20 @@ def moves_items(steps: Sequence[Step]) -> bool:
 
 
 def view(bundle: Bundle, steps: Sequence[Step], pick: Pick = EVERYTHING) -> Bundle:
-    names = picked(bundle, pick)
-    units = units_acted_on(bundle, names, pick) if moves_items(steps) else {}
-    companions = {name for unit in units.values() for name in unit.companions.values()}
+    names, units = picked(bundle, pick), dict[str, Unit]()
+    if moves_items(steps):
+        bundle, names, units = with_units(bundle, names, pick)
     results = {}
-    for name in (name for name in names if name not in companions):
+    for name in names:
         with acting_on(bundle, name):
             results[name] = trace(bundle[name], steps)[-1]
     if units:
         from tensorcli.ops.units import Carrier
 
-        carrier = Carrier(bundle)
+        carrier, typed = Carrier(bundle), [(step.name, step.argument or "") for step in steps]
         for weight, unit in units.items():
             with about(bundle.origin.path, weight):
-                results |= carrier.viewed(
-                    unit, [(step.name, step.argument or "") for step in steps], trace(bundle[weight], steps)
-                )
+                results |= carrier.viewed(unit, typed, trace(bundle[weight], steps))
     return updated(bundle, results, pick)
 
 

@@ -1,15 +1,15 @@
 """Plan the files that must change as one: a model's folder, or a weight file with its index and config."""
 
 import os
+import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 from tensorcli.errors import TensorError, about
 from tensorcli.formats.base import FileSet
-from tensorcli.models.companions import companions_of
-from tensorcli.models.config import CONFIG
-from tensorcli.models.leftovers import check_leftovers
+from tensorcli.models.in_place import upkeep_for
+from tensorcli.models.leftovers import leftovers
 from tensorcli.models.saving import Saved, Saver, Wishes
 from tensorcli.outputs.destination import Destination, Place
 from tensorcli.outputs.files import (
@@ -52,30 +52,47 @@ def _plan_root(places: list[Place], saver: Saver, plan: Plan) -> Planned:
     root, destination = places[0].path, plan.destination
     around, left = saver.around([place.bundle for place in places])
     planned = {places[0]: [_side_output(root + name, file, plan) for name, file in around.items()]}
-    superseding, at_home = [], True
+    superseding, each_saved = [], list[Saved]()
     for place in places:
         inside = os.path.join(place.bundle.origin.component, "")
         with about(place.bundle.origin.path):
             saved = saver.model(fitted(place, plan), root + inside)
             weights, supersedes = _weights(place._replace(path=root + inside), saved, plan)
-        if saved.config and (destination.path is None or not saved.at_home):
-            plan.inputs[saved.config] = None
+        if destination.path is None or not saved.at_home:
+            plan.inputs.update(dict.fromkeys(saved.revised))
         sides = [_side_output(root + inside + name, file, plan) for name, file in saved.files.items()]
         planned.setdefault(place, []).extend([*sides, *weights])
         superseding.append(supersedes)
-        plan.notes.extend(f"{inside}{note}" if note.startswith(CONFIG) else note for note in saved.notes)
-        left, at_home = [*left, *(inside + name for name in saved.left)], at_home and saved.at_home
+        plan.notes.extend(f"{inside[:-1]}: {note}" if inside else note for note in saved.notes)
+        left += [inside + name for name in saved.left]
+        each_saved.append(saved)
 
     outputs = [output for each in planned.values() for output in each]
     group = _group(root, outputs, lambda: [path for supersedes in superseding for path in supersedes()])
     plan.groups.append(group)
+    written = {path.removeprefix(root) for path in (*(output.path for output in outputs), *group.old)}
+    _check_no_linked_folders(root, written)
     if left:
         plan.notes.append(f"left behind: {listed(sorted(left, key=lambda name: '/.' in f'/{name}'), 30)}")
-    if not at_home:
-        written = {path.removeprefix(root) for path in (*(output.path for output in outputs), *group.old)}
-        if kept := check_leftovers(root, written, may_stay=not destination.side_files):
-            plan.notes.append(f"{root} still holds these, which this run did not write: {listed(kept, 30)}")
+    if places[0].bundle.origin.cast_to:
+        copied = [*around, *(name for saved in each_saved for name in saved.files)]
+        if uncast := [path for path in copied if re.search(r"\.safetensors$|model[^/]*\.bin$", path)]:
+            plan.notes.append(f"these hold other weights, which are copied and not cast: {listed(uncast)}")
+    at_home = all(saved.at_home for saved in each_saved)
+    stay = leftovers(root, written)
+    if destination.side_files and not at_home:
+        stay.check(root, other_config=any(saved.other_config for saved in each_saved))
+    if kept := stay.copies if at_home else [*stay.loaded, *stay.copies, *stay.others]:
+        plan.notes.append(f"{root} still holds these as they were: {listed(kept, 30)}")
     return planned
+
+
+def _check_no_linked_folders(root: str, written: Collection[str]) -> None:
+    """A link to a file is replaced. Behind a link to a folder are files that are some other model's too."""
+    for folder in set(map(os.path.dirname, written)) - {""}:
+        if os.path.realpath(root + folder) != os.path.join(os.path.realpath(root), folder):
+            cause = f"{root}{folder} is a link to another folder, and links are never written through"
+            raise TensorError(cause, "remove the link, or write to a new folder")
 
 
 def _weights(place: Place, saved: Saved, plan: Plan) -> tuple[list[Output], Callable[[], list[str]]]:
@@ -121,7 +138,7 @@ def _group(folder: str, outputs: list[Output], supersedes: Callable[[], list[str
 def plan_weight_files(places: Sequence[Place], plan: Plan) -> Planned:
     """Those of the files, all changed in place, that are a part of a checkpoint."""
     planned, place_of = Planned(), {place.bundle: place for place in places}
-    for folder, bundles, files, inputs, notes in companions_of(list(place_of), _wishes(plan.destination)):
+    for folder, bundles, files, inputs, notes in upkeep_for(list(place_of), _wishes(plan.destination)):
         plan.inputs.update(dict.fromkeys(inputs))
         plan.notes.extend(notes)
         own = [place_of[bundle] for bundle in bundles]

@@ -14,7 +14,7 @@ from tensorcli.outputs.plan import Output, Plan
 def make_plan(bundles: Sequence[Bundle], destination: Destination) -> Plan:
     inputs = dict.fromkeys(source for bundle in bundles for source in bundle.origin.sources)
     plan = Plan(destination, [], [], inputs, [], {bundle: [] for bundle in bundles})
-    given = {intact(bundle): bundle for bundle in bundles}
+    given = dict(zip(intact(bundles), bundles))
     placed = list(places(given, destination))
     for bundle, place in placed:
         with about(bundle.origin.path):

@@ -255,6 +255,15 @@ def test_what_one_shard_cannot_change_alone(cli):
     assert json.loads(INDEX.read_text())["metadata"]["head"] == "y"
 
 
+def test_shards_in_a_subfolder_or_under_two_spellings(cli):
+    os.mkdir("in/w")
+    SECOND.rename("in/w/p.safetensors")
+    edit_index(m="w/p.safetensors", n="./w/p.safetensors")
+    cli.refuses("convert in/w/p.safetensors --rename m=k --in-place", "folder above")
+    cli("convert in --rename m=k --in-place")
+    assert load("in").keys() == set("zakn")
+
+
 def test_metadata_in_place(more_in_the_index, cli):
     before = stamps()
     cli("convert in --meta author=you --in-place")

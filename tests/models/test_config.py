@@ -1,3 +1,5 @@
+import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -161,6 +163,48 @@ def test_an_encoder_and_a_decoder_of_one_depth(cli):
     assert config_of("both") == {"num_layers": 2}
 
 
+def test_t5s_decoder_gets_the_count_that_it_had_by_default(cli):
+    weights = stack("encoder.block", 3) | stack("decoder.block", 3)
+    save_folder("m", {"model.safetensors": weights, "config.json": {"model_type": "t5", "num_layers": 3}})
+    for half, counts in {"encoder": (2, 3), "decoder": (3, 2)}.items():
+        cli(f"convert m -x '{half}.block.2.*' -o {half}/")
+        assert (config_of(half)["num_layers"], config_of(half)["num_decoder_layers"]) == counts
+    cli("""convert m -x 'decoder.*' --config 'architectures=["T5EncoderModel"]' -o alone/""")
+    assert config_of("alone")["num_layers"] == 3
+
+
+def test_a_layer_of_another_kind_needs_more_than_a_count(cli):
+    model(WEIGHTS | {"model.layers.0.dense": counting(1)}, first_k_dense_replace=1)
+    line = "convert m -x '*.0.*' --rename '*.3.*=*.0.*' -o out/"
+    cli.refuses(f"{line} --config num_hidden_layers=3", "another kind")
+    cli(f"{line} --config first_k_dense_replace=0")
+    assert config_of("out")["num_hidden_layers"] == 3
+
+
+def test_the_generation_config_follows(cli):
+    files = {
+        "config.json": {"decoder_layers": 3, "eos_token_id": 9},
+        "model.safetensors": stack("decoder.layers", 3),
+    }
+    generation = {"alignment_heads": [[0, 4], [1, 5], [2, 6]], "eos_token_id": 9}
+    save_folder("m", files | {"generation_config.json": generation})
+    cli("convert m -x '*.1.*' --rename '*.2.*=*.1.*' --config eos_token_id=0 --in-place")
+    assert json.loads(Path("m/generation_config.json").read_text()) == {
+        "alignment_heads": [[0, 4], [1, 6]],
+        "eos_token_id": 0,
+    }
+
+
+def test_the_hints_work(cli):
+    model()
+    cli.refuses("convert m -x '*.2.*' -o out/")
+    cli(f"convert m -x '*.2.*' -o out/ {re.search(r'--rename [^ ,]+', cli.err)[0]}")
+    assert config_of("out")["num_hidden_layers"] == 3
+    cli.refuses("convert m -x lm_head.weight -o base/")
+    cli(f"convert m -x lm_head.weight -o base/ {re.search(r'as it is: ([^)]+)', cli.err)[1]}")
+    assert config_of("base") == CONFIG and "because of --config" in cli.err
+
+
 def test_a_layer_that_the_config_never_counted_may_go(cli):
     config = model(num_hidden_layers=3)
     cli("convert m -x '*.3.*' -o out/")
@@ -215,6 +259,8 @@ def test_the_parts_of_a_split_keep_the_whole_config_and_join_under_it(cli):
     cli("concat rank{i} -o whole/")
     assert config_of("rank0") == config_of("rank1") == config_of("whole") == CONFIG
     holds("whole", WEIGHTS)
+    cli("split m -t '*' -n 3 --uneven -o third{i}/")
+    cli.refuses("concat third0 third1 -o some/", "vocab_size is 10")
 
 
 @pytest.mark.parametrize("with_weights", [True, False])

@@ -133,6 +133,8 @@ SCHEMES = {
     ),
 }
 OPAQUE = {
+    "torchao": {"l._weight_qdata": fp8(4, 4), "l._weight_scale": scales(4, 1)},
+    "eetq": {"l.weight": words(4, 4, dtype="i1"), "l.weight_scales": scales(4)},
     "bitsandbytes": {
         "l.weight": counting(8, 1).astype(BF16),
         "l.weight.absmax": scales(2),
@@ -345,7 +347,57 @@ def test_a_unit_across_shards(cli):
     cli(f"cast {second} --dtype f16 -t n --in-place")
     cli(f"cast {second} --dtype bf16 -o out.safetensors")
     assert load("out.safetensors")["l.weight_scale_inv"].dtype == "f4"
-    cli.refuses(f"view {first} --slice ::-1 --in-place", "only a part", "name the folder")
+    for line in ("view --slice ::-1 --in-place", "cast -t l.weight --dtype bf16 -o w.safetensors"):
+        cli.refuses(f"{line} {first}", "only a part", "name the folder")
+    cli(f"convert {first} -o copy.safetensors")
+
+
+def test_equal_scales_that_are_tied_go_with_their_own_weights(cli):
+    shared = scales(2, 2)
+    tensors = {
+        "a.weight": fp8(8, 8),
+        "a.weight_scale": shared,
+        "b.weight": fp8(8, 8),
+        "b.weight_scale": shared,
+    }
+    save_tensors("m.safetensors", tensors)
+    cli("share m.safetensors --dedupe -t '*' --in-place")
+    for picked, other in ("ab", "ba"):
+        cli(f"view m.safetensors -t {picked}.weight -T -o out.safetensors -f")
+        assert np.array_equal(scaled(load("out.safetensors"), picked), scaled(tensors, picked).T)
+        assert np.array_equal(scaled(load("out.safetensors"), other), scaled(tensors, other))
+
+
+def test_fused_experts_with_float4_in_int8(cli):
+    unit = {"e.up_proj": words(2, 4, 32, dtype="i1"), "e.up_proj_scale_inv": scales(2, 4, 2)}
+    unit["e.up_proj_activation_scale"] = scales(2)
+    save_tensors("m.safetensors", unit)
+    cli("split m.safetensors -t e.up_proj -n 2 -o r{i}.safetensors")
+    holds("r1.safetensors", {name: array[1:] for name, array in unit.items()})
+    cli.refuses("view m.safetensors -t e.up_proj --permute 0,2,1 -o out.safetensors", "last axis")
+
+
+def test_a_join_invents_no_blocks(cli):
+    for rank in (0, 1):
+        save_tensors(f"r{rank}.safetensors", {"l.weight": fp8(8, 4), "l.weight_scale": scales(8, 1)})
+    cli.refuses("concat r{i}.safetensors --axis 1 -o out.safetensors", "each part has its own")
+    for width, count in ((128, 1), (256, 2)):
+        unit = {"l.weight": fp8(256, width), "l.weight_scale_inv": np.ones((2, count), "f4")}
+        save_tensors("m.safetensors", unit)
+        cli("split m.safetensors -n 2 --axis 1 -o r{i}.safetensors -f")
+        cli("concat r{i}.safetensors --axis 1 -o back.safetensors -f")
+        holds("back.safetensors", unit)
+
+
+def test_a_datasets_columns_are_no_unit(cli):
+    columns = {
+        "weight": np.arange(4, dtype="i4"),
+        "scale": np.arange(4, dtype="i4"),
+        "image_scale": scales(4),
+    }
+    np.savez("d.npz", image_data=words(4, 3, dtype="u1"), **columns)
+    cli("split d.npz -n 2 -o d{i}.npz")
+    holds("d1.npz", {name: array[2:] for name, array in load("d.npz").items()})
 
 
 def test_a_tie_takes_the_scales_along(cli):

@@ -211,6 +211,30 @@ def test_another_models_files_do_not_stay_beside_the_new_weights(stale, cli):
     assert files_in("out") == {*files_in("m"), "notes.txt"} and config_of("out") == CONFIG
 
 
+def test_a_variant_stays_only_under_its_own_config(cli):
+    save_folder("m", {"model.safetensors": W, "config.json": CONFIG})
+    save_folder("out", {"model.fp16.safetensors": W, "config.json": {"model_type": "other"}, "old.py": ""})
+    cli.refuses("convert m -o out/ -f", "another model", "model.fp16.safetensors")
+    save_folder("out", {"config.json": CONFIG | {"dtype": "float16"}})
+    cli("convert m -o out/ -f")
+    assert "as they were: model.fp16.safetensors, old.py" in cli.err
+
+
+def test_a_linked_subfolder_is_not_written_through(cli):
+    save_folder(
+        ".", {"m/model.safetensors": W, "m/pool/config.json": 1, "base/pool/config.json": 2, "out/x": ""}
+    )
+    os.symlink("../base/pool", "out/pool")
+    cli.refuses("convert m -o out/ -f", "out/pool is a link")
+
+
+def test_a_decoy_link_vouches_for_nothing(cli):
+    save_folder(".", {"m/model.safetensors": W, "secret/key": "x"})
+    os.symlink("../secret/absent", "m/model.fp16.safetensors")
+    os.symlink("../secret/key", "m/key")
+    cli.refuses("convert m -o out/", "m/key", "outside")
+
+
 def test_bare_weights_keep_the_folders_config_only_if_they_fit_it(cli):
     save_folder(
         "out", {"model.safetensors": W, "config.json": CONFIG | {"dtype": "float32"}, "tokenizer.json": "1"}

@@ -84,8 +84,7 @@ def indexes_naming(folder: Folder, files: Collection[str], entries: Collection[s
 
 
 def shards_named(folder: Folder, index: str) -> list[str]:
-    """None, if the index is damaged."""
+    """A damaged index names none."""
     with suppress(DamagedFile):
-        shards = dict.fromkeys(read_index(folder.open(index))["weight_map"].values())
-        return [os.path.normpath(shard) for shard in shards]
+        return list(dict.fromkeys(read_index(folder.open(index))["weight_map"].values()))
     return []

@@ -34,11 +34,13 @@ def read_index(source: Source) -> Index:
         if formats.detect(source) != "json":
             raise explain(source)
         index = read_json(source)
-        for shard in set(text_map(index.get("weight_map"), "the index's weight_map").values()):
+        weight_map = text_map(index.get("weight_map"), "the index's weight_map")
+        plain = {shard: os.path.normpath(shard) for shard in set(weight_map.values())}  # ./x is x
+        for shard in plain:
             if not shard or shard[0] == "/" or ".." in shard.split("/") or not shard.isprintable():
                 cause = f"the index names '{shortened(shard)}', which is not a path inside its folder"
                 raise DamagedFile(cause, "shard paths may not be absolute or hold '..'")
-    return index
+    return {**index, "weight_map": {name: plain[shard] for name, shard in weight_map.items()}}
 
 
 def index_metadata(index: Index | None) -> dict[str, Any]:

@@ -22,8 +22,8 @@ from tensorcli.formats.checkpoint.reading import (
     read_index,
 )
 from tensorcli.storage.locations import Folder, LocalFolder, folder_of
-from tensorcli.storage.ranges import Extent, place_of
-from tensorcli.tensor import Tensor, leaves
+from tensorcli.storage.ranges import Extent
+from tensorcli.tensor import Tensor, leaves, same_tensor
 from tensorcli.text import listed, size_text
 
 DEFAULT_SHARD_BYTES = 5 * 10**9
@@ -140,17 +140,12 @@ def _same(new: Tensors, old: Tensors) -> bool:
     return new.keys() == old.keys() and all(same_tensor(new[name], tensor) for name, tensor in old.items())
 
 
-def same_tensor(a: Tensor, b: Tensor) -> bool:
-    """Though its file may have been opened twice."""
-    return a.layout == b.layout and place_of(a.storage) == place_of(b.storage)
-
-
 def with_shards(
     stored: Checkpoint, changed: Mapping[str, Bundle]
 ) -> tuple[Checkpoint, dict[str, list[Segment]]]:
     """The checkpoint once those of its files hold these bundles, and its index if that must change too."""
     new = {name: Shard(dict(b.tensors), _texts(b, b.metadata)) for name, b in changed.items()}
-    shards = {name: new.get(os.path.normpath(name), shard) for name, shard in stored.shards.items()}
+    shards = {name: new.get(name, shard) for name, shard in stored.shards.items()}
     if stored.document is None:
         return stored._replace(shards=shards), {}
     owners: dict[str, str] = {}
