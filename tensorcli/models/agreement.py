@@ -9,6 +9,7 @@ from tensorcli.models.config import CONFIG, QUANTISATION_KEYS, Revision, contrad
 from tensorcli.models.layers import check_layer_counts, follow_layers, layer_counts
 from tensorcli.models.lineage import Heirs, heirs_of
 from tensorcli.models.mentions import new_names, with_new_names
+from tensorcli.models.quantised import Units
 from tensorcli.models.vocabulary import EMBEDDING, HEAD, Resized, check_vocabulary, follow_vocabulary
 from tensorcli.text import counted, listed, shortened, tuple_text
 
@@ -31,11 +32,13 @@ def follow_structure(revision: Revision, before: Bundle | None, after: Bundle, b
         return
     in_layers, let_go = follow_layers(revision, heirs, after.tensors)
     resized = {} if is_part else _resized(before, after, heirs)
+    scales = Units(before).by_companion if resized else {}  # their shapes go with their weights'
+    resized = {name: shapes for name, shapes in resized.items() if name not in scales}
     lost = [name for name, successors in heirs.items() if not successors and name not in let_go]
     lost = [name for name in lost if not _can_do_without(revision, name, before, after)]
     if config.fault and (lost or resized or after.origin.cast_to):
         raise config.fault
-    for name in follow_vocabulary(revision, before, resized, lost, in_layers):
+    for name in follow_vocabulary(revision, before, resized, lost, in_layers.union(scales)):
         del resized[name]
     for key in config.document.keys() & set(QUANTISATION_KEYS):
         section = config.document[key]
@@ -90,8 +93,11 @@ def _new_shape(revision: Revision, resized: Resized) -> TensorError | None:
     document = revision.config.document
     counts = layer_counts(document)
     sizes = {key: value for key, value in entries(document) if type(value) is int and key not in counts}
+    chosen = [value for value in revision.settings.values() if type(value) is int and value > 1]
     for name, (old, new) in resized.items():
-        gone = Counter(old) - Counter(new)
+        gone, added = Counter(old) - Counter(new), Counter(new) - Counter(old)
+        if added and all(any(size % given == 0 for given in chosen) for size in added):
+            continue  # the user has said as much
         keys = [dotted(key) for key, size in sizes.items() if size in gone and size > 1]
         if keys or revision.config.names_architecture:
             cause = f"it describes {name} as {tuple_text(old)}, which is now {tuple_text(new)}"

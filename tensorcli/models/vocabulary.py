@@ -19,16 +19,16 @@ def _vocabulary_sizes(revision: Revision) -> dict[Key, int]:
 
 
 def follow_vocabulary(
-    revision: Revision, before: Bundle, resized: Resized, lost: Iterable[str], in_layers: set[str]
+    revision: Revision, before: Bundle, resized: Resized, lost: Iterable[str], unrelated: set[str]
 ) -> set[str]:
     """It is certain if every tensor with a row for each token changed in just that way, and no other did.
 
-    Returns those tensors.
+    Returns those tensors. In the `unrelated` ones, that size is a coincidence or follows by itself.
     """
     explained: set[str] = set()
     for key, size in _vocabulary_sizes(revision).items():
         names = [
-            name for name, tensor in before.tensors.items() if size in tensor.shape and name not in in_layers
+            name for name, tensor in before.tensors.items() if size in tensor.shape and name not in unrelated
         ]
         if not revision.settings and (gone := [n for n in lost if n in names and re.fullmatch(EMBEDDING, n)]):
             raise contradiction(f"it has a vocabulary of {size}, but {listed(gone)} is gone")

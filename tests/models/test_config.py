@@ -197,6 +197,8 @@ def test_the_generation_config_follows(cli):
 
 def test_the_hints_work(cli):
     model()
+    cli("view m -t '*.mlp' --slice :3 --config hidden_size=3 -o thin/")
+    assert "contradict" not in cli.err
     cli.refuses("convert m -x '*.2.*' -o out/")
     cli(f"convert m -x '*.2.*' -o out/ {re.search(r'--rename [^ ,]+', cli.err)[0]}")
     assert config_of("out")["num_hidden_layers"] == 3
