@@ -7,7 +7,7 @@ from tensorcli.bundle import Bundle
 from tensorcli.errors import TensorError
 from tensorcli.models.config import CONFIG, QUANTISATION_KEYS, Revision, contradiction, dotted, entries
 from tensorcli.models.layers import check_layer_counts, follow_layers, layer_counts
-from tensorcli.models.lineage import Heirs, heirs_of
+from tensorcli.models.lineage import Heirs, heirs_of, unmoved
 from tensorcli.models.mentions import new_names, with_new_names
 from tensorcli.models.quantised import Units
 from tensorcli.models.vocabulary import EMBEDDING, HEAD, Resized, check_vocabulary, follow_vocabulary
@@ -21,10 +21,16 @@ def follow_structure(revision: Revision, before: Bundle | None, after: Bundle, b
     config = revision.config
     if not config.document and not config.fault:
         return
-    heirs = heirs_of(before.tensors, after.tensors) if before is not None else {}
     # The parts of a split keep the whole model's config, and are joined again under it.
     is_part = after.part is not None or after.origin.narrowed_by == "--part"
     is_joined = len(after.origin.opened) > 1 and not borrowed
+    if config.fault and after.origin.cast_to:
+        raise config.fault
+    if before is not None and unmoved(before.tensors, after.tensors):
+        shapes_kept = (tensor.shape == before.tensors[name].shape for name, tensor in after.tensors.items())
+        if is_part or all(shapes_kept):
+            return
+    heirs = heirs_of(before.tensors, after.tensors) if before is not None else {}
     if before is None or not any(heirs.values()):
         check_layer_counts(revision, after)
         if not is_part:
@@ -36,7 +42,7 @@ def follow_structure(revision: Revision, before: Bundle | None, after: Bundle, b
     resized = {name: shapes for name, shapes in resized.items() if name not in scales}
     lost = [name for name, successors in heirs.items() if not successors and name not in let_go]
     lost = [name for name in lost if not _can_do_without(revision, name, before, after)]
-    if config.fault and (lost or resized or after.origin.cast_to):
+    if config.fault and (lost or resized):
         raise config.fault
     for name in follow_vocabulary(revision, before, resized, lost, in_layers.union(scales)):
         del resized[name]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from tensorcli.bundle import Bundle
 from tensorcli.errors import about
-from tensorcli.models.lineage import Heirs, heirs_of
+from tensorcli.models.lineage import Heirs, heirs_of, unmoved
 from tensorcli.models.mentions import metadata_with_new_names, new_names
 from tensorcli.models.quantised import Unit, Units, parted
 from tensorcli.text import listed
@@ -22,7 +22,9 @@ def intact(bundles: Sequence[Bundle]) -> Iterator[Bundle]:
 
 def _with_whole_units(bundle: Bundle) -> Bundle:
     for stored in bundle.origin.opened:
-        if stored.tensors is bundle.tensors or not (units := Units(stored)).by_weight:
+        if not (units := Units(stored)).by_weight or (
+            stored.aliases == bundle.aliases and unmoved(stored.tensors, bundle.tensors)
+        ):
             continue
         heirs, now = heirs_of(stored, bundle), Units(bundle)
         with about(stored.origin.path):

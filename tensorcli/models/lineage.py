@@ -9,6 +9,14 @@ from tensorcli.tensor import Tensor, leaves
 Heirs = dict[str, list[str]]
 
 
+def unmoved(before: Mapping[str, Tensor], after: Mapping[str, Tensor]) -> bool:
+    """Whether each tensor is its own heir, and there are no others. That is usual, and quick to tell."""
+    return before == after or (
+        before.keys() == after.keys()
+        and all(leaves(tensor)[0].storage is before[name].storage for name, tensor in after.items())
+    )
+
+
 def heirs_of(before: Mapping[str, Tensor], after: Mapping[str, Tensor]) -> Heirs:
     """For each old name, the new names that hold its bytes. A tensor from elsewhere succeeds its namesake."""
     places = {name: place_of(tensor.storage) for name, tensor in before.items()}

@@ -20,9 +20,12 @@ def _tower_of(name: str) -> str:
 
 def _float_counts(bundle: Bundle) -> Counts:
     units, counts = Units(bundle), defaultdict[str, Counter[str]](Counter)
-    for name, tensor in bundle.tensors.items():
-        if tensor.layout.dtype.kind == "float" and name not in units:
-            counts[_tower_of(name)][tensor.layout.dtype.name] += tensor.layout.numel
+    tensors = {n: t for n, t in bundle.tensors.items() if n not in units} if units else bundle.tensors
+    towers = _tower_of(" ".join(tensors))  # most models have none, which spares a look at each name
+    alike = Counter((_tower_of(name) if towers else "", tensor.layout) for name, tensor in tensors.items())
+    for (tower, layout), count in alike.items():
+        if layout.dtype.kind == "float":
+            counts[tower][layout.dtype.name] += count * layout.numel
     return dict(counts)
 
 
@@ -34,7 +37,8 @@ def _main_dtype(counts: Counts, tower: str) -> str | None:
 def follow_dtype(revision: Revision, before: Bundle | None, after: Bundle) -> Bundle:
     """Returns the bundle, since an index's metadata may name the dtype too."""
     document, cast_to = revision.config.document, after.origin.cast_to
-    if not document and "dtype" not in after.metadata:
+    untouched = before is not None and not cast_to and before.tensors == after.tensors
+    if untouched or not (document or "dtype" in after.metadata):
         return after
     old, new = {} if before is None else _float_counts(before), _float_counts(after)
 

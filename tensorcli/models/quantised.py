@@ -1,11 +1,13 @@
 """A quantised weight and its companions (scales, zero points and the like) are one unit."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from tensorcli.bundle import Bundle
 from tensorcli.errors import TensorError
+from tensorcli.kernel.dtypes import DType
 from tensorcli.models.schemes import SCHEMES, TELLTALES, Scheme
 from tensorcli.text import listed
 
@@ -46,40 +48,60 @@ def _readings(name: str) -> Iterator[tuple[str, str]]:
         yield name[:dot], name[dot:]
 
 
-def _unit_of(name: str, bundle: Bundle) -> Unit | None:
-    dtype, shape = bundle[name].layout[:2]
-    if len(shape) < 2:  # a dataset's columns may well be called weight and scale
-        return None
+def _unit_of(name: str, schemes: Sequence[Scheme], names: Container[str]) -> Unit | None:
     for body, tail in _readings(name):
-        for scheme in SCHEMES:
-            if body.endswith(scheme.leaf) and scheme.holds(dtype):
+        for scheme in schemes:
+            if body.endswith(scheme.leaf):
                 head = body.removesuffix(scheme.leaf)
-                if any(head + role + tail in bundle for role in scheme.roles):
-                    names = {role: head + role + tail for role in scheme.roles + scheme.extras}
-                    return Unit(name, scheme, {role: n for role, n in names.items() if n in bundle})
+                found = {role: n for role in scheme.roles if (n := head + role + tail) in names}
+                if found:
+                    found |= {role: n for role in scheme.extras if (n := head + role + tail) in names}
+                    return Unit(name, scheme, found)
     return None
+
+
+@lru_cache(maxsize=1)  # each step of a command asks, and most of them of the same names
+def _find(
+    in_order: tuple[str, ...], matrices: tuple[tuple[str, DType], ...]
+) -> tuple[dict[str, Unit], dict[str, Unit], set[str]]:
+    names, text = set(in_order), "\n".join(in_order)
+
+    @cache
+    def schemes_for(dtype: DType) -> list[Scheme]:
+        """With just the roles that occur at all, since each is looked for beside every weight."""
+        possible = (scheme for scheme in SCHEMES if scheme.holds(dtype))
+        narrowed = (
+            s._replace(roles=[r for r in s.roles if r in text], extras=[r for r in s.extras if r in text])
+            for s in possible
+        )
+        return [scheme for scheme in narrowed if scheme.roles]
+
+    units = (_unit_of(name, schemes_for(dtype), names) for name, dtype in matrices)
+    by_weight = {unit.weight: unit for unit in units if unit}
+    by_companion = {name: unit for unit in by_weight.values() for name in unit.companions.values()}
+    others = (
+        re.fullmatch(_COMPANION, name, re.DOTALL) for name in names - by_companion.keys() - by_weight.keys()
+    )
+    return by_weight, by_companion, {m[0] for m in others if m and f"{m[1]}.weight" not in names}
 
 
 class Units:
     """The units of a bundle. `name in units` is true of a weight and of its companions."""
 
     def __init__(self, bundle: Bundle) -> None:
-        self.by_weight: dict[str, Unit] = {}
-        self.by_companion: dict[str, Unit] = {}
-        self.strays: set[str] = set()  # companions whose weight is not there
-        every_name = "\n".join(bundle)
-        if bundle.origin.as_stored or len(bundle) < 2 or not any(word in every_name for word in TELLTALES):
-            return
-        wide_too = "absmax" in every_name
-        for name in bundle:
-            dtype = bundle[name].layout.dtype
-            if (wide_too or dtype.kind == "int" or dtype.bits <= 8) and (unit := _unit_of(name, bundle)):
-                self.by_weight[name] = unit
-                self.by_companion |= dict.fromkeys(unit.companions.values(), unit)
-        for name in bundle:
-            match = name not in self.by_companion and re.fullmatch(_COMPANION, name, re.DOTALL)
-            if match and f"{match[1]}.weight" not in bundle:
-                self.strays.add(name)
+        self.by_weight: Mapping[str, Unit] = {}
+        self.by_companion: Mapping[str, Unit] = {}
+        self.strays: Collection[str] = ()  # companions whose weight is not there
+        text = "\n".join(bundle) if len(bundle) > 1 and not bundle.origin.as_stored else ""
+        if any(word in text for word in TELLTALES):
+            wide_too, layouts = "absmax" in text, ((name, bundle[name].layout) for name in bundle)
+            # Matrices only: a dataset's columns may well be called weight and scale.
+            matrices = tuple(
+                (name, dtype)
+                for name, (dtype, shape, _, _) in layouts
+                if (wide_too or dtype.kind == "int" or dtype.bits <= 8) and len(shape) > 1
+            )
+            self.by_weight, self.by_companion, self.strays = _find(tuple(bundle), matrices)
 
     def __bool__(self) -> bool:
         return bool(self.by_weight or self.strays)
