@@ -39,6 +39,16 @@ def sharded(tensors: dict[str, np.ndarray]) -> None:
     Path(name, "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": files}))
 
 
+def model() -> None:
+    sharded(layers(a, min(64, rows)))
+    Path(name, "config.json").write_text('{"model_type": "toy", "dtype": "float32"}')
+    Path(name, "tokenizer.json").write_bytes(bytes(a.nbytes // 256))
+
+
+def with_scales(weights: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return weights | {f"{key}_scale": a[: len(weight), :1].copy() for key, weight in weights.items()}
+
+
 def numbered(parts: list[np.ndarray]) -> None:
     os.mkdir(name)
     for number, part in enumerate(parts):
@@ -69,6 +79,8 @@ OTHERS = {
     "m.safetensors": lambda: save_file(layers(a, min(64, rows)), name),
     "twins.safetensors": lambda: save_file(with_twins(layers(a, min(64, rows))), name),
     "shards": lambda: sharded(layers(a, min(64, rows))),
+    "model": model,
+    "int8.safetensors": lambda: save_file(with_scales(layers(a.view("i1"), min(64, rows // 2))), name),
     "bf16.safetensors": lambda: save_file(layers(a.astype(ml_dtypes.bfloat16), min(32, rows)), name),
     "tiny.safetensors": lambda: save_file(layers(np.resize(a, (50_000, 16)), 50_000), name),
     "many.safetensors": lambda: save_file(layers(np.resize(a, (100_000, 4)), 100_000), name),

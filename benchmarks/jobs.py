@@ -101,6 +101,11 @@ def convert(source: str, output: str, *rivals: str) -> Job:
     )
 
 
+SIDE_FILES = (
+    "import glob, json, shutil\nshards = sorted(glob.glob('model/*.safetensors'))\n"
+    "shutil.copy('model/tokenizer.json', 'out/')\n"
+    "json.dump(json.load(open('model/config.json')) | {'dtype': 'float16'}, open('out/config.json', 'w'))\n"
+)
 LIBRARY = "from safetensors import safe_open\nfrom safetensors.numpy import load_file, save_file\n"
 RESHARD = """f = safe_open('m.safetensors', 'np', backend=%r); keys = f.offset_keys(); n = len(keys) // 4
 for i in range(4): save_file({k: f.get_tensor(k) for k in keys[i*n:i*n+n]}, f'out/{i}.safetensors')"""
@@ -234,6 +239,29 @@ JOBS = {
         lambda record: record["ok"],
     ),
     "cast-checkpoint": cast_checkpoint("bf16.safetensors"),
+    "cast-model": Job(
+        "model",
+        "cast model --dtype float16 -o out/",
+        "tc.save(tc.cast(tc.open('model'), 'float16'), 'out/')",
+        [
+            f"{LIBRARY}{SIDE_FILES}"
+            "t = {k: v.astype('f2') for p in shards for k, v in load_file(p).items()}\n"
+            "save_file(t, 'out/model.safetensors')",
+            f"import safetensors.torch as st\n{SIDE_FILES}"
+            "t = {k: v.half() for p in shards for k, v in st.load_file(p).items()}\n"
+            "st.save_file(t, 'out/model.safetensors')",
+        ],
+    ),
+    "split-quantised": Job(
+        "int8.safetensors",
+        "split int8.safetensors -t '*.weight' --num 2 -o 'out/{i}.safetensors'",
+        "p = tc.split(tc.open('int8.safetensors'), tc.Cut(2), pick=tc.Pick('*.weight'))\n"
+        "tc.save(p.as_bundles(), 'out/{i}.safetensors')",
+        [
+            f"{LIBRARY}t = load_file('int8.safetensors')\nfor i in range(2):\n"
+            " save_file({k: np.split(v, 2)[i] for k, v in t.items()}, f'out/{i}.safetensors')"
+        ],
+    ),
     "merge-shards": convert(
         "shards",
         "out/0.safetensors",

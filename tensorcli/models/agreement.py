@@ -32,6 +32,8 @@ def follow_structure(revision: Revision, before: Bundle | None, after: Bundle, b
             return
     heirs = heirs_of(before.tensors, after.tensors) if before is not None else {}
     if before is None or not any(heirs.values()):
+        if before is not None and not is_part:
+            _check_same_model(revision, before, after)
         check_layer_counts(revision, after)
         if not is_part:
             check_vocabulary(revision, after)
@@ -56,6 +58,15 @@ def follow_structure(revision: Revision, before: Bundle | None, after: Bundle, b
         revision.dispute(error, overruled=bool(revision.settings))
     elif not revision.settings:
         _remark_on_new_names(revision, heirs)
+
+
+def _check_same_model(revision: Revision, before: Bundle, after: Bundle) -> None:
+    """They have no name in common. A loader passes over some prefixes, so only the shapes can tell."""
+    old, new = (Counter(tensor.shape for tensor in bundle.tensors.values()) for bundle in (before, after))
+    if revision.config.names_architecture and (old - new).total() > old.total() / 2:
+        cause = f"it is for the weights in {before.origin.path}, which have other names and other shapes"
+        revision.dispute(_unforeseen(revision, cause), overruled=bool(revision.settings))
+    revision.remarks.append(f"the tensors' names are not those in {before.origin.path}, so they may not load")
 
 
 def _resized(before: Bundle, after: Bundle, heirs: Heirs) -> Resized:

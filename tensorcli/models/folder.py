@@ -73,10 +73,10 @@ class Model:
     @cached_property
     def owns_folder(self) -> bool:
         """Whether the rest of the folder is this model's. It is not, if the file just lies in Downloads."""
-        if self._opened is not None and self._opened.origin.folder:
-            return True
-        if is_index(self.file) or is_shard(self.file) or naming_of(self.file).stem in USUAL_STEMS:
-            return any(map(self.folder.has, MARKERS))
+        named = self._opened is not None and self._opened.origin.folder is not None
+        usual = is_index(self.file) or is_shard(self.file) or naming_of(self.file).stem in USUAL_STEMS
+        if named or usual:
+            return (named and usual) or any(map(self.folder.has, MARKERS))
         if not self.config.names_architecture:
             return False
         if is_index(self.entry) or self.file in (

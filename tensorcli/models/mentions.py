@@ -1,6 +1,5 @@
 """A quantised model names its layers in metadata and in its config. Those mentions follow the tensors."""
 
-import json
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -55,6 +54,8 @@ def metadata_with_new_names(
 
 
 def _text_with_new_names(text: str, names: Heirs) -> str:
+    import json
+
     try:
         check_nesting(document := parse_json(text.encode(errors="replace"), "it"))
     except TensorError:

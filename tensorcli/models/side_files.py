@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from tensorcli import limits
@@ -14,6 +14,7 @@ from tensorcli.models.pipelines import PIPELINE
 from tensorcli.models.unlisted import names_in
 from tensorcli.storage.locations import Folder, LocalFolder
 from tensorcli.storage.sources import Source
+from tensorcli.text import listed
 
 _TRAINING_STATE = (
     r"(optimizer|scheduler|scaler|sampler|rng_state|random_states)([_-]?\d+)?\.(pth?|bin|pkl|safetensors)"
@@ -60,6 +61,14 @@ def side_files(model: Model, passed_over: frozenset[str]) -> SideFiles:
             found.left.append(path)
         limits.SIDE_FILES.check(len(found.files))
     return found
+
+
+def notes_on(copied: Iterable[str], left: Collection[str], cast: bool) -> Iterator[str]:
+    if left:
+        hidden_last = sorted(left, key=lambda path: "/." in f"/{path}")
+        yield f"left behind: {listed(hidden_last, 30)}"
+    if cast and (uncast := [path for path in copied if re.search(r"\.safetensors$|model[^/]*\.bin$", path)]):
+        yield f"these hold other weights, which are copied and not cast: {listed(uncast)}"
 
 
 def _walk(

@@ -1,7 +1,6 @@
 """Plan the files that must change as one: a model's folder, or a weight file with its index and config."""
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
@@ -11,6 +10,7 @@ from tensorcli.formats.base import FileSet
 from tensorcli.models.in_place import upkeep_for
 from tensorcli.models.leftovers import leftovers
 from tensorcli.models.saving import Saved, Saver, Wishes
+from tensorcli.models.side_files import notes_on
 from tensorcli.outputs.destination import Destination, Place
 from tensorcli.outputs.files import (
     check_twin,
@@ -49,42 +49,41 @@ def plan_folders(places: Sequence[Place], plan: Plan) -> Planned:
 
 def _plan_root(places: list[Place], saver: Saver, plan: Plan) -> Planned:
     """One model, or the components of one pipeline."""
-    root, destination = places[0].path, plan.destination
+    root = places[0].path
     around, left = saver.around([place.bundle for place in places])
     planned = {places[0]: [_side_output(root + name, file, plan) for name, file in around.items()]}
-    superseding, each_saved = [], list[Saved]()
+    superseding, models, copied = [], list[Saved](), list(around)
     for place in places:
         inside = os.path.join(place.bundle.origin.component, "")
         with about(place.bundle.origin.path):
-            saved = saver.model(fitted(place, plan), root + inside)
+            models.append(saved := saver.model(fitted(place, plan), root + inside))
             weights, supersedes = _weights(place._replace(path=root + inside), saved, plan)
-        if destination.path is None or not saved.at_home:
+        if plan.destination.path is None or not saved.at_home:
             plan.inputs.update(dict.fromkeys(saved.revised))
         sides = [_side_output(root + inside + name, file, plan) for name, file in saved.files.items()]
         planned.setdefault(place, []).extend([*sides, *weights])
         superseding.append(supersedes)
         plan.notes.extend(f"{inside[:-1]}: {note}" if inside else note for note in saved.notes)
         left += [inside + name for name in saved.left]
-        each_saved.append(saved)
+        copied += [inside + name for name in saved.files]
+    plan.notes.extend(notes_on(copied, left, cast=any(place.bundle.origin.cast_to for place in places)))
 
     outputs = [output for each in planned.values() for output in each]
     group = _group(root, outputs, lambda: [path for supersedes in superseding for path in supersedes()])
+    _check_what_stays(group, models, plan)
     plan.groups.append(group)
-    written = {path.removeprefix(root) for path in (*(output.path for output in outputs), *group.old)}
+    return planned
+
+
+def _check_what_stays(group: Group, models: list[Saved], plan: Plan) -> None:
+    root, at_home = group.folder, all(model.at_home for model in models)
+    written = {path.removeprefix(root) for path in (*(output.path for output in group.outputs), *group.old)}
     _check_no_linked_folders(root, written)
-    if left:
-        plan.notes.append(f"left behind: {listed(sorted(left, key=lambda name: '/.' in f'/{name}'), 30)}")
-    if places[0].bundle.origin.cast_to:
-        copied = [*around, *(name for saved in each_saved for name in saved.files)]
-        if uncast := [path for path in copied if re.search(r"\.safetensors$|model[^/]*\.bin$", path)]:
-            plan.notes.append(f"these hold other weights, which are copied and not cast: {listed(uncast)}")
-    at_home = all(saved.at_home for saved in each_saved)
     stay = leftovers(root, written)
-    if destination.side_files and not at_home:
-        stay.check(root, other_config=any(saved.other_config for saved in each_saved))
+    if plan.destination.side_files and not at_home:
+        stay.check(root, other_config=any(model.other_config for model in models))
     if kept := stay.copies if at_home else [*stay.loaded, *stay.copies, *stay.others]:
         plan.notes.append(f"{root} still holds these as they were: {listed(kept, 30)}")
-    return planned
 
 
 def _check_no_linked_folders(root: str, written: Collection[str]) -> None:

@@ -141,9 +141,8 @@ class _Switch:
         held = {each: self._names_in(each) for each in _SIDES}
         names = held["old"] | held["new"]
         for name in names if side in _SIDES else ():
-            if is_switching(path := self.folder + name) and os.path.basename(self.hidden) in os.readlink(
-                path
-            ):
+            path = self.folder + name
+            if is_switching(path) and os.path.basename(self.hidden) in os.readlink(path):
                 if name in held[side]:
                     os.replace(f"{self.hidden}/{side}/{name}", path)
                 else:

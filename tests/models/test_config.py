@@ -277,6 +277,15 @@ def test_a_lent_config_is_checked_too(with_weights, cli):
     cli.refuses("view tuned.safetensors -t '*embed*' --slice :8 --side-files m -o cut/", "vocab_size")
 
 
+def test_a_config_is_not_lent_to_another_models_weights(cli):
+    model()
+    save_tensors("other.safetensors", {"lora_A": counting(2, 6)})
+    cli.refuses("convert other.safetensors --side-files m -o out/", "other names and other shapes", *WAYS_OUT)
+    save_tensors("prefixed.safetensors", {f"module.{name}": array for name, array in WEIGHTS.items()})
+    cli("convert prefixed.safetensors --side-files m -o out/")
+    assert "may not load" in cli.err
+
+
 def test_settings(cli):
     model()
     cli("convert m --config a.b=[1,null] --config name=x=y --config 'model_type=\"7\"' --in-place")

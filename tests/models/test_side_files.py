@@ -79,6 +79,9 @@ def test_a_file_that_just_lies_among_others_brings_none_of_them(cli):
     for source in ("downloads/model.safetensors", "project/weights.safetensors"):
         cli(f"convert {source} -o out/ -f")
         assert files_in("out") == {"model.safetensors"}
+    os.rename("downloads/model.safetensors", "downloads/style.safetensors")
+    cli("convert downloads -o named/")
+    assert files_in("named") == {"style.safetensors"}
 
 
 def test_outputs_inside_the_model_are_not_a_part_of_it(cli):
