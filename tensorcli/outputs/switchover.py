@@ -19,6 +19,7 @@ from tensorcli.storage import system
 from tensorcli.storage.locations import HIDDEN, SWITCH, is_switching
 
 _SIDES = ("old", "new")
+Files = dict[str, str | None]
 
 
 def switch(group: Group, namer: Namer) -> list[str]:
@@ -29,15 +30,22 @@ def switch(group: Group, namer: Namer) -> list[str]:
         superseded = group.supersedes()
         if superseded and not namer.may_replace:
             raise TensorError("it already holds a checkpoint: another process made one meanwhile", FORCE_HINT)
-        new = {output.path: namer.temporary[output.path] for output in group.outputs}
-        paths = [*(path for path in reversed(superseded) if path not in new), *new]
-        if len(paths) == len(new) == 1 or not namer.may_replace or not any(map(os.path.lexists, paths)):
+        # By their names in the folder, however their paths are spelt. A file with no temporary is removed.
+        files: Files = {os.path.relpath(path, group.folder): None for path in reversed(superseded)}
+        for output in group.outputs:
+            files.pop(name := os.path.relpath(output.path, group.folder), None)
+            files[name] = namer.temporary[output.path]
+        just_one = len(files) == len(group.outputs) == 1
+        if (
+            just_one
+            or not namer.may_replace
+            or not any(os.path.lexists(group.folder + name) for name in files)
+        ):
             for output in group.outputs:
                 namer.name(output)
             return []
         namer.commit()
-        names = [path.removeprefix(group.folder) for path in paths]
-        return _Switch(group.folder, f"{HIDDEN}{os.urandom(6).hex()}{SWITCH}").run(names, new)
+        return _Switch(group.folder, f"{HIDDEN}{os.urandom(6).hex()}{SWITCH}").run(files)
 
 
 def _clear_up_after_killed_runs(folder: str) -> None:
@@ -53,14 +61,12 @@ class _Switch:
         self.folder, self.hidden = folder, folder + name
         self.current, self.spare = f"{self.hidden}/current", f"{self.hidden}/next"
 
-    def run(self, names: list[str], new: dict[str, str]) -> list[str]:
-        """`new` maps a final path to the temporary file that it gets. Any other of the names is removed."""
+    def run(self, files: Files) -> list[str]:
         try:
-            linked = self._hold(names, new)
-            if linked:
-                self._turn(names)
+            if self._hold(files):
+                self._turn(list(files))
             else:
-                self._one_by_one(names)
+                self._one_by_one(list(files))
         except OSError:
             with suppress(OSError):
                 self.settle()
@@ -79,15 +85,15 @@ class _Switch:
         os.makedirs(os.path.dirname(path := f"{self.hidden}/{side}/{name}"), exist_ok=True)
         return path
 
-    def _hold(self, names: list[str], new: dict[str, str]) -> bool:
+    def _hold(self, files: Files) -> bool:
         """Put both sets in the hidden folder. False if the filesystem has no links to hold the old by."""
         os.mkdir(self.hidden)
-        for name in names:
-            if temporary := new.get(self.folder + name):
+        for name, temporary in files.items():
+            if temporary:
                 os.rename(temporary, self._at("new", name))
         try:
             os.symlink("old", self.current)
-            for name in names:
+            for name in files:
                 if os.path.islink(path := self.folder + name):
                     os.symlink(os.path.realpath(path), self._at("old", name))
                 elif os.path.lexists(path):

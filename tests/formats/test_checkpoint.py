@@ -232,6 +232,21 @@ def test_in_place_changes_one_shard_and_its_index(source, line, expected, more_i
     assert {name for name, stamp in stamps().items() if before[name] != stamp} == {SECOND.name, INDEX.name}
 
 
+@pytest.mark.parametrize("folder", ["", "./", ".//", "../in/", "../link/", "../link/../in/", "ABSOLUTE/"])
+@pytest.mark.parametrize("sources", [[""], [INDEX.name], [FIRST.name, SECOND.name]])
+def test_in_place_however_the_path_is_spelt(folder, sources, more_in_the_index, cli, monkeypatch):
+    Path("in/config.json").write_text('{"dtype": "float32"}')
+    os.symlink("in", "link")
+    before = snapshot().keys()
+    with monkeypatch.context() as inside:
+        inside.chdir("in")
+        paths = [folder.replace("ABSOLUTE", os.getcwd()) + source or "." for source in sources]
+        cli("cast --dtype f16 --in-place", *paths)
+    holds("in", {name: array.astype("f2") for name, array in WEIGHTS.items()})
+    index_is_true()
+    assert snapshot().keys() == before and "float16" in Path("in/config.json").read_text()
+
+
 def test_in_place_on_every_shard_at_once_or_on_none(more_in_the_index, cli):
     cli(f"cast {FIRST} {SECOND} --dtype f16 --in-place")
     index_is_true()
