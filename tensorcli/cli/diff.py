@@ -42,7 +42,7 @@ def command(
         if len(pair) != 2:
             raise TensorError(f"diff takes two sources, not {len(pair)}", "write: tensorcli diff A B")
     say_notes(bundles, printing)
-    picks = picks_for([names_of_both(*pair) for pair in pairs], picking.pick)
+    picks = picks_for([names_of_both(a, b) if a.origin.component else a for a, b in pairs], picking.pick)
     equal = [
         _compare(a, b, pick, (rtol, atol), printing) for (a, b), pick in zip(pairs, picks) if pick is not None
     ]

@@ -21,6 +21,10 @@ MARKERS = (
 )
 
 
+def is_marked(folder: Folder) -> bool:
+    return any(map(folder.has, MARKERS))
+
+
 def declared_entry(document: Json) -> str | None:
     """A config may name its weight file, and then transformers looks for no other."""
     name = document.get("transformers_weights")
@@ -53,8 +57,9 @@ class Model:
         """The index that names the file, or else the file."""
         if self._opened is not None or not self.file:
             return self.file
-        likely = [naming_of(self.file).index_file] if self.folder.has(naming_of(self.file).index_file) else []
-        indexes = indexes_naming(self.folder, [self.file], [*likely, *entries_in(self.folder)])
+        namesake = filter(self.folder.has, [naming_of(self.file).index_file])  # a web server lists none
+        entries = dict.fromkeys([*namesake, *entries_in(self.folder)])
+        indexes = indexes_naming(self.folder, [self.file], entries)
         return next(iter(indexes), self.file)
 
     @cached_property
@@ -76,7 +81,7 @@ class Model:
         named = self._opened is not None and self._opened.origin.folder is not None
         usual = is_index(self.file) or is_shard(self.file) or naming_of(self.file).stem in USUAL_STEMS
         if named or usual:
-            return (named and usual) or any(map(self.folder.has, MARKERS))
+            return (named and usual) or is_marked(self.folder)
         if not self.config.names_architecture:
             return False
         if is_index(self.entry) or self.file in (

@@ -12,7 +12,7 @@ from tensorcli.formats.checkpoint.finding import entries_in, indexes_naming
 from tensorcli.formats.checkpoint.names import WEIGHTS, is_shard
 from tensorcli.formats.checkpoint.reading import as_bundle, load
 from tensorcli.formats.checkpoint.writing import check_only_index, with_shards
-from tensorcli.models.folder import MARKERS, Model
+from tensorcli.models.folder import Model, is_marked
 from tensorcli.models.loose_shards import check_units_in_view
 from tensorcli.models.quantised import Units
 from tensorcli.models.saving import Wishes, revised
@@ -48,7 +48,7 @@ def _checkpoints(folder: LocalFolder, files: dict[str, Bundle]) -> dict[str, lis
     entries = entries_in(folder)
     checkpoints = indexes_naming(folder, files, entries)
     indexed = {file for named in checkpoints.values() for file in named}
-    if any(map(folder.has, MARKERS)):
+    if is_marked(folder):
         alone = (file for file in files if file not in indexed and not is_shard(file))
         checkpoints |= {file: [file] for file in alone if Model(folder, file).owns_folder}
     return checkpoints

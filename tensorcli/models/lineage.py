@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
+from tensorcli.bundle import Bundle
 from tensorcli.storage.ranges import place_of
 from tensorcli.tensor import Tensor, leaves
 
@@ -34,3 +35,8 @@ def heirs_of(before: Mapping[str, Tensor], after: Mapping[str, Tensor]) -> Heirs
         name: [name] if name in kept or name in foreign else moved.get(place, [])
         for name, place in places.items()
     }
+
+
+def as_opened(bundle: Bundle) -> dict[str, Tensor]:
+    """The tensors of all its inputs, before anything was done to them."""
+    return {name: tensor for opened in bundle.origin.opened for name, tensor in opened.tensors.items()}

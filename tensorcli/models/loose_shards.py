@@ -9,7 +9,7 @@ from tensorcli.errors import DamagedFile, TensorError, about
 from tensorcli.formats.checkpoint.finding import shards_named
 from tensorcli.formats.checkpoint.names import USUAL_STEMS, is_index, is_shard, missing_shards, naming_of
 from tensorcli.models.folder import Model, models_at
-from tensorcli.models.lineage import heirs_of
+from tensorcli.models.lineage import as_opened, heirs_of
 from tensorcli.models.quantised import Unit, Units, parted
 from tensorcli.tensor import same_tensor
 from tensorcli.text import listed
@@ -58,7 +58,7 @@ def _units_of(shard: Model) -> Collection[Unit]:
 
 def check_units_in_view(bundle: Bundle, units: Collection[Unit]) -> None:
     """A unit that reaches into a shard that was not opened may be copied, but not changed."""
-    seen = {name: tensor for opened in bundle.origin.opened for name, tensor in opened.tensors.items()}
+    seen = as_opened(bundle)
     for unit in units:
         here = {name: seen[name] for name in unit.names if name in seen}
         if not here or all(name in here for name in unit.names):

@@ -11,8 +11,9 @@ from tensorcli.formats.base import Sharding
 from tensorcli.formats.checkpoint.names import is_shard
 from tensorcli.models.agreement import follow_structure
 from tensorcli.models.config import CONFIG, Config, Json, Revision, entries, read_config
-from tensorcli.models.folder import MARKERS, Model, model_in, model_of
+from tensorcli.models.folder import Model, is_marked, model_in, model_of
 from tensorcli.models.generation import GENERATION, generation_revision
+from tensorcli.models.lineage import as_opened
 from tensorcli.models.links import check_not_private
 from tensorcli.models.loose_shards import check_all_shards
 from tensorcli.models.precision import follow_dtype
@@ -71,7 +72,7 @@ def revised(bundle: Bundle, model: Model | None, wishes: Wishes, borrowed: bool 
 def _follow(revision: Revision, bundle: Bundle, model: Model, in_place: bool, borrowed: bool) -> Bundle:
     before = model.weights
     if before is None and is_shard(model.file):
-        before = Bundle({n: t for opened in bundle.origin.opened for n, t in opened.tensors.items()})
+        before = Bundle(as_opened(bundle))
     follow_structure(revision, before, bundle, borrowed)
     other = model.loaded_instead if in_place and not borrowed else None
     if other and revision.followed:
@@ -100,7 +101,7 @@ class Saver:
         if not wishes.side_files:
             config = own.config.document if own else {}
             return Saved(
-                bundle, sharding_for(bundle, own, config, wishes.most_bytes), at_home=wishes.in_place
+                bundle, sharding_for(bundle, own, own, config, wishes.most_bytes), at_home=wishes.in_place
             )
         check_all_shards(bundle, "--no-side-files writes just these weights")
 
@@ -112,7 +113,7 @@ class Saver:
             notes.append("a web server gives no listing, so only the usual names of other files were tried")
         if at_home and not own and not self._lender:
             notes.append(f"the weights came with no config or tokenizer, so those in {folder} were kept")
-        sharding = sharding_for(bundle, model, config, wishes.most_bytes)
+        sharding = sharding_for(bundle, own, model, config, wishes.most_bytes)
         other = not at_home and _other_architecture(config, folder)
         return Saved(bundle, sharding, {**files, **configs}, left, notes, replaced, at_home, other)
 
@@ -140,7 +141,7 @@ def _lender(location: str) -> Model:
         if location == "-" or isinstance(folder := locate(location), Source):
             raise TensorError("--side-files takes a folder", "name the one that holds config.json")
         model = model_in(folder)
-        if not model.entry and not any(map(folder.has, MARKERS)):
+        if not model.entry and not is_marked(folder):
             raise TensorError("--side-files takes a model's folder, and this holds no config or tokenizer")
     return model
 
@@ -148,7 +149,7 @@ def _lender(location: str) -> Model:
 def _waiting_in(folder: str, bundle: Bundle) -> Model | None:
     """Bare weights are meant for the config that is there, if it has none yet, or ones of these shapes."""
     place = LocalFolder(folder)
-    if not any(map(place.has, MARKERS)):
+    if not is_marked(place):
         return None
     model = model_in(place)
     if model.weights is None:

@@ -43,9 +43,8 @@ def weights_stem(name: str) -> str:
     """What all copies of the same weights have in common, whatever their framework, variant or shard."""
     stem = re.split(rf"\.({_EXTENSIONS})\b|-\d+-of-\d+", name)[0]
     stem = re.sub(r"(pytorch|tf|flax|rust)_|_state$|[-_.](fp|bf|int)\d+$", "", stem)
-    return re.sub(
-        r"^(model|diffusion_model|adapter_model)\..*", r"\1", stem
-    )  # any other word is a variant too
+    # After a usual stem, any other word is a variant too.
+    return re.sub(r"^(model|diffusion_model|adapter_model)\..*", r"\1", stem)
 
 
 def side_files(model: Model, passed_over: frozenset[str]) -> SideFiles:

@@ -4,7 +4,7 @@ import re
 
 from tensorcli.models.config import CONFIG, read_config, read_document
 from tensorcli.models.folder import MARKERS
-from tensorcli.models.pipelines import PIPELINE
+from tensorcli.models.pipelines import PIPELINE, named_in
 from tensorcli.storage.locations import Folder
 
 _USUAL = """
@@ -21,9 +21,7 @@ def names_in(folder: Folder) -> list[str]:
     """Its listing, or its files of the usual names, and the subfolders and code that its configs name."""
     if folder.listable:
         return folder.names()
-    named = [
-        f"{name}/" for name, part in read_config(folder, PIPELINE).document.items() if type(part) is list
-    ]
+    named = [f"{name}/" for name in named_in(read_config(folder, PIPELINE))]
     if folder.has("modules.json") and isinstance(modules := read_document(folder.open("modules.json")), list):
         named += [f"{module.get('path') or '.'}/" for module in modules if isinstance(module, dict)]
     for config in (CONFIG, "tokenizer_config.json"):

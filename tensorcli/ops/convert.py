@@ -45,12 +45,11 @@ def merged(bundles: Sequence[Bundle], contents: Bundle) -> Bundle:
     notes = [f"{bundle.origin.path}: {note}" for bundle in bundles[1:] for note in bundle.notes]
     if conflicts:
         notes.append(f"the inputs' metadata differs, and the last value wins, for: {listed(conflicts)}")
+    one_component = len({bundle.origin.component for bundle in bundles}) == 1
     origin = contents.origin._replace(
         sources=tuple(source for bundle in bundles for source in bundle.origin.sources),
         opened=tuple(opened for bundle in bundles for opened in bundle.origin.opened),
-        component=""
-        if len({bundle.origin.component for bundle in bundles}) > 1
-        else contents.origin.component,
+        component=contents.origin.component if one_component else "",
     )
     return Bundle(contents.tensors, metadata, contents.aliases, origin, (*contents.notes, *notes))
 

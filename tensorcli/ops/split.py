@@ -129,9 +129,14 @@ def split(bundle: Bundle, cut: Cut, how: Rule | Rules = Rule(), pick: Pick = EVE
     if isinstance(how, Rule) and not pick.tensors:
         _check_paired(bundle, rules, how.axis)
     tensors: dict[str, list[Tensor]] = {}
+    quantised = {}  # where each such weight is cut
     for name, (rule, _) in rules.items():
         with acting_on(bundle, name):
-            tensors[name] = parts_of(bundle[name], *_where(bundle[name], cut, rule))
+            axis = check_axis(rule.axis, len(bundle[name].shape))
+            sizes = cut.sizes(bundle[name].shape[axis], rule)
+            tensors[name] = parts_of(bundle[name], axis, sizes)
+            if name in units:
+                quantised[name] = axis, sizes
             limits.TENSORS.check(len(rules) * len(tensors[name]))
     if units:
         from tensorcli.ops.units import Carrier
@@ -139,18 +144,13 @@ def split(bundle: Bundle, cut: Cut, how: Rule | Rules = Rule(), pick: Pick = EVE
         carrier = Carrier(bundle)
         for weight, unit in units.items():
             with about(bundle.origin.path, weight):
-                tensors |= carrier.cut(unit, *_where(bundle[weight], cut, rules[weight][0]))
+                tensors |= carrier.cut(unit, *quantised[weight])
     with about(bundle.origin.path):
         total = _part_count(tensors, cut)
     parts = [Part(number, total, cut.into[number] if cut.into else None) for number in range(total)]
     companions = {name: (unit, role) for unit in units.values() for role, name in unit.companions.items()}
     empty = any(not part.nbytes for name, each in tensors.items() if bundle[name].nbytes for part in each)
     return Pieces(bundle.but(note="some parts are empty" * empty), pick, parts, tensors, captures, companions)
-
-
-def _where(tensor: Tensor, cut: Cut, rule: Rule) -> tuple[int, list[list[int]]]:
-    axis = check_axis(rule.axis, len(tensor.shape))
-    return axis, cut.sizes(tensor.shape[axis], rule)
 
 
 def _check_paired(bundle: Bundle, names: Iterable[str], axis: int) -> None:

@@ -45,12 +45,11 @@ def _the_one_tensor(bundle: Bundle, format: Format) -> Bundle:
         return bundle.holding(picked, {})
     if bundle.kind != "dense":
         raise _cannot_hold_kind(bundle, format)
+    unit_hint = "; --as-stored takes a quantised weight without its scales" if Units(bundle) else ""
     raise TensorError(
         f"a {format.name} file holds one tensor, but there are {len(picked):,}: {listed(picked) or 'none'}",
         f"pick one with -t NAME; write a file for each with -o 'out/{{name}}.{format.name}' "
-        "(for a split's parts, {i}); or write .safetensors"
-        + "; --as-stored takes a quantised weight without its scales"
-        * bool(Units(bundle)),
+        f"(for a split's parts, {{i}}); or write .safetensors{unit_hint}",
     )
 
 

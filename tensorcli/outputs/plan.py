@@ -59,9 +59,8 @@ class Group(NamedTuple):
 
     folder: str
     outputs: list[Output]  # those that a loader opens first come last
-    supersedes: Callable[
-        [], list[str]
-    ]  # the paths that they take over from, which go unless they are written
+    # The paths that they take over from, which go unless they are written.
+    supersedes: Callable[[], list[str]]
     old: dict[str, os.stat_result]  # those paths, when the plan was made
 
     def removed(self) -> list[str]:

@@ -52,10 +52,7 @@ class Store:
     def exists(self, url: str) -> bool:
         try:
             return self.version(url) is not None
-        except (
-            FileNotFoundError,
-            PermissionError,
-        ):  # S3 says 403 for what is absent, to one who may not list
+        except (FileNotFoundError, PermissionError):  # S3 says 403 to one who may not list
             return False
 
     def version(self, url: str) -> Version | None:
