@@ -1,14 +1,16 @@
 """View, split and share the tensors in .npy and safetensors files. docs/python.md describes this API."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
+NEEDS_WSL = "tensorcli runs on Linux and macOS; on Windows, install it inside WSL"
 
 if TYPE_CHECKING:
     from tensorcli.api import open, open_components, save
     from tensorcli.bundle import Bundle
-    from tensorcli.errors import DamagedFile, Refusal, TensorError
+    from tensorcli.errors import DamagedFile, LeftChanged, Refusal, TensorError, UnsupportedFile
     from tensorcli.kernel.dtypes import DType
     from tensorcli.kernel.layout import Layout
     from tensorcli.kernel.share import share_buffer, share_data
@@ -32,12 +34,14 @@ __all__ = [
     "DType",
     "DamagedFile",
     "Layout",
+    "LeftChanged",
     "Pick",
     "Refusal",
     "Rule",
     "Step",
     "Tensor",
     "TensorError",
+    "UnsupportedFile",
     "cast",
     "concat",
     "concatenate",
@@ -68,7 +72,7 @@ __all__ = [
 _MODULES = {
     "api": "open open_components save",
     "bundle": "Bundle",
-    "errors": "DamagedFile Refusal TensorError",
+    "errors": "DamagedFile LeftChanged Refusal TensorError UnsupportedFile",
     "kernel.dtypes": "DType",
     "kernel.layout": "Layout",
     "kernel.share": "share_buffer share_data",
@@ -93,4 +97,6 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module 'tensorcli' has no attribute '{name}'")
+        if sys.platform == "win32":
+            raise ImportError(NEEDS_WSL)
         return getattr(import_module(f"tensorcli.{_HOMES[name]}"), name)

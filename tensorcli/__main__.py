@@ -6,6 +6,8 @@ import signal
 import sys
 from contextlib import suppress
 
+from tensorcli import NEEDS_WSL
+
 
 class _Stopped(BaseException):
     """A signal, raised so that temporary files are removed on the way out."""
@@ -16,6 +18,13 @@ def _stop(number: int, frame: object) -> None:
 
 
 def main() -> None:
+    if sys.platform == "win32":
+        print(f"error: {NEEDS_WSL}", file=sys.stderr)
+        sys.exit(2)
+    if sys.getfilesystemencoding() == "ascii" and "utf8" not in sys._xoptions:
+        # In the C locale, no accented path or name could be spelt. Python can change that only as it starts.
+        os.environ.setdefault("PYTHONIOENCODING", "ascii")
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     gc.set_threshold(5_000_000)  # a header becomes many objects and no cycles: collecting finds nothing
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its idle threads spin, on cores that the engine needs
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

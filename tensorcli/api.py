@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypedDict, Unpack
 from tensorcli.bundle import Bundle
 from tensorcli.errors import TensorError
 from tensorcli.kernel.dtypes import DType, parse_dtype
+from tensorcli.kernel.integers import integer
 from tensorcli.opening import Reading, open_bundles
 from tensorcli.outputs.destination import Destination
 from tensorcli.outputs.planning import make_plan
@@ -33,6 +34,7 @@ def open(
     source: Path, raw: str | DType | None = None, offset: int | None = None, as_stored: bool = False
 ) -> Bundle:
     """Read the headers of a file, a checkpoint folder, `-` or a URL. It may end in `::PATTERN`."""
+    offset = None if offset is None else integer(offset, "the offset")
     bundle, *others = _opened(
         source, Reading(None if raw is None else parse_dtype(raw), offset, as_stored=as_stored)
     )

@@ -40,7 +40,13 @@ class Results(NamedTuple):
     """The names that the last operation reports on."""
 
     names: Collection[str]
-    chosen: bool  # the user picked them, so an output with room for fewer tensors may take just these
+    # What the user picked, which includes any that the operation then left as they were. An output with room
+    # for fewer tensors may take just these. None if the user did not pick.
+    chosen: Collection[str] | None
+
+    @staticmethod
+    def picked(names: Collection[str]) -> "Results":
+        return Results(names, names)
 
 
 class Bundle(Mapping[str, Tensor]):
@@ -88,7 +94,9 @@ class Bundle(Mapping[str, Tensor]):
         return self.tensors if self.reported is None else {name: self[name] for name in self.reported.names}
 
     def chosen(self) -> Mapping[str, Tensor]:
-        return self.results() if self.reported and self.reported.chosen else self.tensors
+        if self.reported is None or self.reported.chosen is None:
+            return self.tensors
+        return {name: self[name] for name in self.reported.chosen}
 
     @property
     def kind(self) -> str:

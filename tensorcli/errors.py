@@ -32,6 +32,14 @@ class DamagedFile(TensorError):
     """The bytes are not what their format requires."""
 
 
+class UnsupportedFile(TensorError):
+    """It is not something that tensorcli reads, and may well be sound."""
+
+
+class LeftChanged(TensorError):
+    """A run failed after it had changed files. The message says which. Any other error changes nothing."""
+
+
 class about:
     """Name the file and tensor in an error that passes, unless an inner layer already has."""
 

@@ -94,6 +94,7 @@ def _read_folder(folder: Folder, how: Reading) -> list[Bundle]:
 
 def _read_json(source: Source, how: Reading) -> Bundle:
     from tensorcli.formats import checkpoint, tview
+    from tensorcli.formats.impostors import misfit
 
     document = read_json(source)
     if "tview" in document:
@@ -102,4 +103,4 @@ def _read_json(source: Source, how: Reading) -> Bundle:
         return checkpoint.read(source)
     opening = shortened(" ".join(source.head().decode(errors="replace").split()))
     hint = "name the folder that holds it" if stem_of(source.name) == "config" else ""
-    raise DamagedFile(f"it is JSON text, but not a view file or a checkpoint's index: {opening}", hint)
+    raise misfit(source, f"it is JSON text, but not a view file or a checkpoint's index: {opening}", hint)

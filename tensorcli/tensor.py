@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, count
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from tensorcli.errors import Refusal
 from tensorcli.kernel import view
 from tensorcli.kernel.dtypes import UINT8, DType, parse_dtype
-from tensorcli.kernel.layout import Layout, Shape, check_axis, dense
+from tensorcli.kernel.integers import Integers, integers
+from tensorcli.kernel.layout import Layout, Shape, check_axis, dense, within
 from tensorcli.kernel.split import split
 from tensorcli.storage.ranges import Extent, Storage, place_of
 from tensorcli.storage.sources import Source
@@ -15,6 +16,8 @@ from tensorcli.text import tuple_text
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+_NOT_CAST = "strings, dates and records are converted in numpy, with astype"
 
 
 class Tensor:
@@ -53,28 +56,31 @@ class Tensor:
         return type(self.storage) is Extent and self.layout.contiguous
 
     def with_layout(self, layout: Layout) -> "Tensor":
-        return Tensor(self.storage, layout)
+        """Any layout over the same storage, or a Refusal if it reaches outside."""
+        return Tensor(self.storage, within(layout, self.storage.size))
 
-    def view_shape(self, shape: Sequence[int]) -> "Tensor":
+    def view_shape(self, shape: Integers | SupportsIndex) -> "Tensor":
         """Another shape, or a Refusal if the strides forbid it."""
-        return self.with_layout(view.view_shape(self.layout, shape))
+        return Tensor(self.storage, view.view_shape(self.layout, shape))
 
     def view_dtype(self, dtype: str | DType) -> "Tensor":
         """The same bits as another dtype."""
-        return self.with_layout(view.view_dtype(self.layout, parse_dtype(dtype)))
+        return Tensor(self.storage, view.view_dtype(self.layout, parse_dtype(dtype)))
 
     def __getitem__(self, index: view.Index | tuple[view.Index, ...]) -> "Tensor":
-        return self.with_layout(view.view_slice(self.layout, index if isinstance(index, tuple) else (index,)))
+        return Tensor(
+            self.storage, view.view_slice(self.layout, index if isinstance(index, tuple) else (index,))
+        )
 
     def __iter__(self) -> Iterator["Tensor"]:
         return (self[row] for row in range(self.shape[check_axis(0, len(self.shape))]))
 
-    def permute(self, axes: Sequence[int] | None = None) -> "Tensor":
+    def permute(self, axes: Integers | None = None) -> "Tensor":
         """Reorder the axes; without `axes`, reverse them."""
-        return self.with_layout(view.permute(self.layout, axes))
+        return Tensor(self.storage, view.permute(self.layout, axes))
 
     def split(
-        self, axis: int = 0, *, num: int | None = None, sections: Sequence[int] | None = None
+        self, axis: SupportsIndex = 0, *, num: SupportsIndex | None = None, sections: Integers | None = None
     ) -> list["Tensor"]:
         return [Tensor(self.storage, part) for part in split(self.layout, axis, num=num, sections=sections)]
 
@@ -82,7 +88,8 @@ class Tensor:
         """The same values in C order. Nothing is copied until it is written."""
         return self if self.layout.contiguous else Computed((self,), self.dtype).tensor()
 
-    def reshape(self, shape: Sequence[int]) -> "Tensor":
+    def reshape(self, shape: Integers | SupportsIndex) -> "Tensor":
+        shape = integers(shape, "a size")
         try:
             return self.view_shape(shape)
         except Refusal:
@@ -93,9 +100,12 @@ class Tensor:
         dtype = parse_dtype(dtype)
         if dtype == self.dtype:
             return self
+        if dtype.big_endian and dtype.as_found() == self.dtype.as_found():
+            return Tensor(self.storage, self.layout._replace(dtype=dtype))
         if "opaque" in (dtype.kind, self.dtype.kind) and dtype != self.dtype.little():
             cause = f"{self.dtype} items are not numbers, so they cannot be cast to {dtype}"
-            raise Refusal("numbers", cause, "view --dtype gives their bits a dtype")
+            raw = self.dtype.name.startswith("V")
+            raise Refusal("numbers", cause, "view --dtype gives their bits a dtype" if raw else _NOT_CAST)
         return Computed((self,), dtype, lossy=lossy).tensor()
 
     def numpy(self) -> "NDArray[Any]":
@@ -166,14 +176,16 @@ class Computed(Storage):
         return twin
 
 
-def concatenate(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
+def concatenate(parts: Sequence[Tensor], axis: SupportsIndex = 0) -> Tensor:
     """The inverse of `Tensor.split`."""
     first = parts[0]
     axis = check_axis(axis, len(first.shape))
     for number, part in enumerate(parts):
         if part.dtype.little() != first.dtype.little():
             cause = f"dtypes differ: the first is {first.dtype}, but number {number + 1} is {part.dtype}"
-            raise Refusal("same-dtype", cause, "cast them to one dtype first", number=number)
+            castable = "opaque" not in (first.dtype.kind, part.dtype.kind)
+            hint = "cast them to one dtype first" if castable else f"give them one dtype first: {_NOT_CAST}"
+            raise Refusal("same-dtype", cause, hint, number=number)
         if len(part.shape) != len(first.shape) or any(
             mine != theirs for at, (mine, theirs) in enumerate(zip(part.shape, first.shape)) if at != axis
         ):

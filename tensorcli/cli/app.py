@@ -11,10 +11,12 @@ from typing import Annotated, Any
 import typer
 
 from tensorcli import __version__
+from tensorcli.cli.parser import Parser
 from tensorcli.cli.sources import LIST_HINT
-from tensorcli.errors import TensorError
+from tensorcli.errors import LeftChanged, TensorError
 from tensorcli.render.console import say
 from tensorcli.storage.sources import close_files
+from tensorcli.text import shortened
 
 COMMANDS = (
     "info",
@@ -30,7 +32,7 @@ COMMANDS = (
     "hash",
     "verify",
 )
-ERROR, CLOSED_PIPE = 2, 141
+ERROR, LEFT_CHANGED, CLOSED_PIPE = 2, 3, 141
 
 
 def _version(asked: bool) -> None:
@@ -68,7 +70,7 @@ def build(only: str | None = None) -> typer.Typer:
         app.callback()(_root)
     for name in [only] if only else COMMANDS:
         module = import_module(f"tensorcli.cli.{name}")
-        app.command(name, cls=getattr(module, "Parser", None))(_flattened(module.command))
+        app.command(name, cls=Parser)(_flattened(module.command))
     return app
 
 
@@ -125,6 +127,10 @@ def run(arguments: list[str]) -> int:
         )
     except TensorError as error:
         report(error)
+        return LEFT_CHANGED if isinstance(error, LeftChanged) else ERROR
+    except UnicodeEncodeError as error:
+        cause = f"the locale's encoding ({error.encoding}) cannot spell {shortened(error.object, 200)}"
+        report(TensorError(cause, "set LC_ALL=C.UTF-8" if error.encoding != "utf-8" else ""))
     except (OSError, MemoryError) as error:
         report(TensorError(str(error) or "out of memory"))
     finally:

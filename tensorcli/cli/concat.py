@@ -3,10 +3,12 @@ from typing import Annotated, NamedTuple
 from typer import Option
 
 from tensorcli.cli.axes import Axes
+from tensorcli.cli.numbered import check_numeric_order
 from tensorcli.cli.options import Inputs, Picking, Printing, Writing
 from tensorcli.cli.results import Result, destination_of, finish
-from tensorcli.cli.sources import by_component, check_numeric_order, open_all
+from tensorcli.cli.sources import by_component, open_all
 from tensorcli.errors import TensorError
+from tensorcli.formats import SERIES
 from tensorcli.ops.concat import concat, fuse
 from tensorcli.ops.convert import merge
 from tensorcli.render import console
@@ -31,6 +33,7 @@ def command(
     """Join tensors along an axis: the inverse of split.
 
     Same-named tensors join across the inputs, in the order given. The rest must be identical in all.
+    Alone, a .npy file or pipe that holds several arrays has those joined.
 
     \b
     Examples:
@@ -42,6 +45,7 @@ def command(
     destination, bundles = destination_of(writing, printing), open_all(inputs, as_stored=writing.as_stored)
     one_by_one = writing.in_place or "stem" in fields_in(writing.output or "")
     groups = [[bundle] for bundle in bundles] if one_by_one else by_component(bundles)
+    all_series = all(bundle.origin.format == SERIES for bundle in bundles)
     if joining.parts is not None:
         if axes.rules is not None:
             raise TensorError("--from joins along one axis, so it takes no --rules", "give --axis")
@@ -54,7 +58,7 @@ def command(
         raise TensorError(
             "--as goes with --from", "across files tensors keep their names; convert --rename changes them"
         )
-    elif one_by_one and len(groups) > 1 and not joining.stack:
+    elif one_by_one and len(groups) > 1 and not (joining.stack or all_series):
         raise TensorError(
             "with --in-place or {stem}, each input is taken alone, and there is nothing to join it to",
             "name one output with -o, or add --from",

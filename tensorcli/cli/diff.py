@@ -40,7 +40,9 @@ def command(
                 f"{pair[0].origin.path} has no namesake in the other pipeline to compare it with"
             )
         if len(pair) != 2:
-            raise TensorError(f"diff takes two sources, not {len(pair)}", "write: tensorcli diff A B")
+            raise TensorError(
+                f"diff takes two sources, not {len(pair)}", "name both; SOURCE::PATTERN picks from one"
+            )
     say_notes(bundles, printing)
     picks = picks_for([names_of_both(a, b) if a.origin.component else a for a, b in pairs], picking.pick)
     equal = [

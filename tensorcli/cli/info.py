@@ -2,7 +2,7 @@ from typing import Annotated
 
 from typer import Option
 
-from tensorcli.cli.options import Inputs, Map, Picking, Printing
+from tensorcli.cli.options import Inputs, Map, Picking, Printing, Texts
 from tensorcli.cli.sources import open_picked
 from tensorcli.errors import TensorError
 from tensorcli.render import console, layouts, records
@@ -13,7 +13,8 @@ def command(
     picking: Picking,
     printing: Printing,
     get: Annotated[
-        str | None, Option("--get", metavar="FIELD", help="Print one field of --json, bare.")
+        Texts,
+        Option("--get", metavar="FIELD", help="Print a field of --json, bare; several are parted by tabs."),
     ] = None,
     unfold: Annotated[bool, Option("--all", help="Do not fold repeated layers or shorten metadata.")] = False,
     draw: Map = False,
@@ -26,11 +27,11 @@ def command(
       tensorcli info model.safetensors -t '*.attn.*' --json
       read rows cols < <(tensorcli info emb.npy --get shape)
     """
-    if printing.json + (get is not None) + draw > 1:
+    if printing.json + bool(get) + draw > 1:
         raise TensorError("--json, --get and --map cannot go together", "choose one")
     for number, bundle in enumerate(open_picked(inputs, picking, printing)):
-        if get is not None:
-            records.print_field(bundle, get)
+        if get:
+            records.print_fields(bundle, get)
         elif printing.json:
             records.print_bundle(bundle)
         else:

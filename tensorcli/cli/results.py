@@ -1,5 +1,6 @@
 """The end of every command that can write: plan the outputs, write them, and report."""
 
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 from tensorcli.bundle import Bundle
 from tensorcli.cli.options import Printing, Writing
 from tensorcli.cli.sources import say_notes
-from tensorcli.errors import TensorError
+from tensorcli.errors import LeftChanged, TensorError
 from tensorcli.outputs.destination import STDOUT, Destination
 from tensorcli.outputs.plan import Plan
 from tensorcli.outputs.planning import make_plan
@@ -77,6 +78,19 @@ def finish(
         with console.progress(printing.quiet):
             plan = make_plan(bundles, destination)
             written = None if writing.dry_run else _write(plan, writing.scheduler)
+    try:
+        _report(results, plan, written, printing, draw)
+    except Exception as error:
+        if not written or isinstance(error, BrokenPipeError):
+            raise
+        raise LeftChanged(
+            f"{_closing_line(written)}; but the report on it was not printed ({error})"
+        ) from None
+
+
+def _report(
+    results: Sequence[Result], plan: Plan | None, written: Written | None, printing: Printing, draw: bool
+) -> None:
     if printing.json:
         _print_records(results, plan, "written" if written else "would_write")
     elif draw or not written:
@@ -84,7 +98,8 @@ def finish(
         if plan and not written:
             console.show(f"would write {output.path} ({size_text(output.nbytes)})" for output in plan.outputs)
             console.show(f"would remove {path}" for path in plan.removed())
-    say_notes(bundles, printing)
+    sys.stdout.flush()
+    say_notes([bundle for result in results for bundle in result.bundles], printing)
     if not printing.quiet:
         for note in plan.notes if plan else ():
             console.say(note, "note")

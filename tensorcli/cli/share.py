@@ -8,7 +8,7 @@ from tensorcli.cli.results import Result, destination_of, finish
 from tensorcli.cli.sources import open_all, say_notes
 from tensorcli.errors import TensorError
 from tensorcli.ops.selection import Pick, looking_at, taken
-from tensorcli.ops.share import dedupe, sharing, tie, untie
+from tensorcli.ops.share import dedupe, sharing, tie, ties_named, untie
 from tensorcli.outputs.destination import Destination, format_for
 from tensorcli.render import console
 from tensorcli.syntax.numbers import parse_pair
@@ -86,13 +86,15 @@ def _retied(source: Bundle, ties: Ties, pick: Pick, destination: Destination | N
     format = destination and format_for(destination, source.origin.format)
     as_view = format is None or format.holds_views
     for text in ties.tie or ():
-        new, old = parse_pair(text, "NEW=OLD")
-        bundle = tie(bundle, new, old, ties.keep_shape, ties.discard)
-        if new not in bundle.aliases and not as_view:
-            cause = (
-                f"'{new}' would share the bytes of '{old}' in another shape, which only a view file can hold"
-            )
-            raise TensorError(cause, "write -o NAME.tview, or leave out --keep-shape")
+        pair = parse_pair(text, "NEW=OLD")
+        named, bundle = ties_named(bundle, *pair), tie(bundle, *pair, ties.keep_shape, ties.discard)
+        for new, old in named.items():
+            if new not in bundle.aliases and not as_view:
+                raise TensorError(
+                    f"'{new}' would share the bytes of '{old}' in another shape, "
+                    "which only a view file can hold",
+                    "write -o NAME.tview, or leave out --keep-shape",
+                )
     dropped = format and any(format.holds_alias(alias, bundle) for alias in bundle.aliases)
     return Result([bundle], remark=_LOADERS if dropped and not as_view else "")
 

@@ -5,22 +5,21 @@ import re
 from collections.abc import Sequence
 
 from tensorcli.bundle import Bundle
+from tensorcli.cli.numbered import expanded
 from tensorcli.cli.options import Inputs, Picking, Printing
 from tensorcli.errors import TensorError, about
 from tensorcli.kernel.dtypes import parse_dtype
-from tensorcli.opening import Reading, open_bundles, separate_pattern
+from tensorcli.opening import Reading, open_bundles
 from tensorcli.ops.selection import excluding, looking_at
 from tensorcli.render import console
 from tensorcli.storage.locations import is_url
 from tensorcli.syntax.numbers import parse_size
-from tensorcli.syntax.templates import fields_in, fill, number_in
-from tensorcli.text import listed
 
 LIST_HINT = "write a list without spaces, as in --shape 2,3"
 
 
 def source_names(inputs: Inputs) -> list[str]:
-    names = [name for source in inputs.sources or () for name in _numbered(source)]
+    names = [name for source in inputs.sources or () for name in expanded(source)]
     if inputs.files_from is not None:
         names += _lines_of(inputs.files_from)
     if not names:
@@ -91,41 +90,3 @@ def _lines_of(path: str) -> list[str]:
         for line in lines
         if line.strip()
     ]
-
-
-def _numbered(source: str) -> list[str]:
-    """'part{i}.npy' stands for every such file, in numeric order."""
-    path, pattern = separate_pattern(source)
-    if "i" not in fields_in(path) or os.path.lexists(path):
-        return [source]
-    import glob
-
-    numbered = fill(path, {"i": "\0"})
-    candidates = glob.glob(glob.escape(numbered).replace("\0", "*"))
-    found = sorted((int(digits), name) for name in candidates if (digits := number_in(name, numbered)))
-    with about(path):
-        if not found:
-            raise TensorError("no file fits this template")
-        for expected, (number, name) in enumerate(found):
-            if number < expected:
-                raise TensorError(f"two files have the number {number}: {found[expected - 1][1]} and {name}")
-            if number > expected:
-                cause = f"there is a gap: number {expected} is missing, before {name}"
-                raise TensorError(cause, "if that is intended, list the files one by one")
-    return [name if pattern is None else f"{name}::{pattern}" for _, name in found]
-
-
-def check_numeric_order(names: Sequence[str]) -> None:
-    """A shell sorts p10 before p2, and joining in that order would scramble the rows."""
-    if len({re.sub("[0-9]+", "{i}", name) for name in names}) > 1:
-        return
-    numbers = [list(map(int, re.findall("[0-9]{1,100}", name))) for name in names]
-    # Most locales pass over punctuation when they sort; the C locale does not.
-    as_globbed = list(names) in (sorted(names), sorted(names, key=lambda name: re.sub(r"[\W_]", "", name)))
-    if as_globbed and numbers != sorted(numbers):
-        at = next(at for at in range(len(names)) if numbers[at] > numbers[at + 1])
-        template = re.sub("[0-9]+(?=[^0-9]*$)", "{i}", names[0])
-        raise TensorError(
-            f"the inputs are in a glob's order, not in numeric order: {listed(names[at : at + 2])}",
-            f"write '{template}' to read them in numeric order; to keep this order, start one with ./",
-        )

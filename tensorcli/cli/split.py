@@ -7,7 +7,7 @@ from tensorcli.cli.options import Inputs, Map, Picking, Printing, Writing
 from tensorcli.cli.results import Result, destination_of, finish
 from tensorcli.cli.sources import open_all
 from tensorcli.errors import about
-from tensorcli.ops.split import Cut, split
+from tensorcli.ops.split import Cut, check_in_step, split
 from tensorcli.outputs.destination import splits_into_files
 from tensorcli.syntax.numbers import parse_integers, parse_names
 
@@ -24,6 +24,9 @@ class Cutting(NamedTuple):
     ratio: Annotated[
         str | None, Option("--ratio", metavar="SHARES", help="Parts in these shares, in order.")
     ] = None
+    each: Annotated[
+        bool, Option("--each", help="With --ratio: the inputs are not one dataset, and may differ in length.")
+    ] = False
     into: Annotated[
         str | None, Option("--into", metavar="NAMES", help="Name the parts; alone, it implies --num.")
     ] = None
@@ -63,13 +66,18 @@ def command(
       tensorcli split gpt2/ --num 4 --rules tp.toml -o 'rank{i}.safetensors'
     """
     destination, cut, how = destination_of(writing, printing), cutting.cut(), axes.how()
+    every = [
+        split(bundle, cut, how, picking.pick) for bundle in open_all(inputs, as_stored=writing.as_stored)
+    ]
+    if cut.ratio is not None and not cutting.each:
+        check_in_step(every)
     results = []
-    for bundle in open_all(inputs, as_stored=writing.as_stored):
-        with about(bundle.origin.path):
-            pieces = split(bundle, cut, how, picking.pick)
+    for pieces in every:
+        origin = pieces.bundle.origin
+        with about(origin.path):
             if cutting.part is not None:
                 pieces = pieces.only(cutting.part)
-            if destination and splits_into_files(destination, bundle.origin.format):
+            if destination and splits_into_files(destination, origin.format):
                 results.append(Result(pieces.as_bundles(cutting.template)))
             else:
                 results.append(Result([pieces.as_tensors(cutting.template)]))

@@ -1,4 +1,5 @@
-from typing import Annotated
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -8,6 +9,9 @@ from tensorcli.errors import TensorError, about
 from tensorcli.render import console, findings, layouts, records
 from tensorcli.syntax.numbers import parse_names
 from tensorcli.text import listed
+
+if TYPE_CHECKING:
+    from tensorcli.engine.summary import Stats
 
 
 def command(
@@ -21,6 +25,7 @@ def command(
     """Min, max, mean, std, zeros, NaN, inf and a histogram.
 
     The first four are of the finite values. Above 65,536 values, the histogram is of a sample.
+    Records get a row for each field that is not text.
 
     \b
     Examples:
@@ -39,12 +44,28 @@ def command(
             found = stats(tensors)
         if printing.json:
             records.print_bundle(
-                bundle, ((name, tensors[name], each._asdict()) for name, each in found.items())
+                bundle, ((name, tensors[name], findings.stats_record(each)) for name, each in found.items())
             )
         else:
             console.show([layouts.title(bundle), *findings.stats_table(tensors, found)])
         for word in banned:
-            if names := [name for name, each in found.items() if getattr(each, word)]:
+            if names := _having(word, found):
                 status = 1
                 console.say(f"{bundle.origin.path}: {word} in {listed(names)}", "found")
+        if banned and (names := _having("unexamined", found)):
+            with about(bundle.origin.path):
+                raise TensorError(
+                    f"--fail-on cannot vouch for raw bytes, which may be floats: {listed(names)}",
+                    "give a tensor its dtype with view --dtype, or leave it out with --skip",
+                )
     return status
+
+
+def _having(count: str, found: "Mapping[str, Stats]") -> list[str]:
+    """The tensors, or the fields of records, in which that count is not 0."""
+    return [
+        label
+        for name, whole in found.items()
+        for label, stats in ({f"{name}[{f}]": s for f, s in whole.fields.items()} or {name: whole}).items()
+        if getattr(stats, count)
+    ]

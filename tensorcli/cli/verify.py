@@ -1,7 +1,7 @@
 from tensorcli.bundle import Bundle
 from tensorcli.cli.options import Inputs, Picking, Printing
 from tensorcli.cli.sources import reading_options, say_notes, source_names
-from tensorcli.errors import DamagedFile, TensorError
+from tensorcli.errors import DamagedFile, TensorError, UnsupportedFile
 from tensorcli.opening import open_bundles, separate_pattern
 from tensorcli.ops.selection import excluding, looking_at
 from tensorcli.ops.verify import verify
@@ -9,7 +9,8 @@ from tensorcli.render import console, records
 from tensorcli.render.table import Column, table
 from tensorcli.text import counted, public_name, size_text, without_secrets
 
-_EXIT_CODES = {"ok": 0, "damaged": 1, "error": 2}
+_EXIT_CODES = {"ok": 0, "damaged": 1, "unsupported": 2, "error": 2}
+_STATUSES: dict[type, str] = {DamagedFile: "damaged", UnsupportedFile: "unsupported"}
 _COLUMNS = [Column("source", style="cyan"), Column("status", style="bold"), Column("detail")]
 
 
@@ -62,4 +63,5 @@ def command(inputs: Inputs, picking: Picking, printing: Printing) -> int:
 
 
 def _verdict(error: TensorError) -> tuple[str, str]:
-    return "damaged" if isinstance(error, DamagedFile) else "error", without_secrets(str(error))
+    status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), "error")
+    return status, without_secrets(str(error))

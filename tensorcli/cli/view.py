@@ -1,9 +1,8 @@
 from collections.abc import Sequence
 from functools import partial
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 from typer import Context, Option
-from typer.core import TyperCommand
 
 from tensorcli.bundle import Bundle
 from tensorcli.cli.options import Inputs, Map, Picking, Printing, Texts, Writing
@@ -37,14 +36,6 @@ class Steps(NamedTuple):
             name: iter(value if isinstance(value, list) else ()) for name, value in self._asdict().items()
         }
         return [Step(name, next(values[name], None)) for name in typed if name in values]
-
-
-class Parser(TyperCommand):
-    """Remembers the order in which options were typed, which typer otherwise drops."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        ctx.meta["typed"] = [option.name for option in self.make_parser(ctx).parse_args(list(args))[2]]
-        return super().parse_args(ctx, args)
 
 
 def command(

@@ -56,6 +56,13 @@ def source_orders(tensor: Tensor) -> list[Order]:
     return list(dict.fromkeys(memory_order(leaf.shape, leaf.layout.strides) for leaf in leaves(tensor)))
 
 
+def as_it_lies(tensor: Tensor) -> Tensor:
+    """For work to which order does not matter: its axes in the order that they have on the disk."""
+    if isinstance(tensor.storage, Computed) or tensor.dtype.packed:
+        return tensor
+    return tensor.permute(source_orders(tensor)[0])
+
+
 def block_bytes(tensor: Tensor) -> int:
     """Larger when each read is a request, or when every block needs a read from each of many parts."""
     parts = [leaf.storage for leaf in leaves(tensor)]

@@ -99,8 +99,7 @@ def _store(values: Array, out: Array, lossy: bool) -> None:
         raise Refusal(
             "exact-cast",
             f"it holds the value {value}, which {out.dtype.name} cannot hold",
-            f"--lossy rounds and clamps such values: this one would become {nearest}. "
-            "--skip leaves a tensor alone",
+            f"--lossy rounds and clamps such values: this one would become {nearest}",
             value=value,
         )
 
@@ -147,15 +146,18 @@ def _to_integers(values: Array, out: Array) -> Array | None:
     return below | above if ruined is None else below | above | ruined
 
 
+def float_info(dtype: np.dtype[Any]) -> Any:
+    if dtype.type.__module__ == "numpy":
+        return np.finfo(dtype)
+    import ml_dtypes
+
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call, unused-ignore]
+
+
 @cache
 def _float_range(dtype: np.dtype[Any]) -> tuple[Any, Any, Any, int]:
     """Its lowest and highest values, the size from which a value rounds past them, and its precision."""
-    if dtype.type.__module__ == "numpy":
-        info = np.finfo(dtype)
-    else:
-        import ml_dtypes
-
-        info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call, unused-ignore]
+    info = float_info(dtype)
     low, high = (info.min, info.max) if dtype.itemsize > 8 else (float(info.min), float(info.max))
     return low, high, high + 2.0 ** (min(info.maxexp, 1024) - info.nmant - 2), info.nmant + 1
 

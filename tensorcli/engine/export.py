@@ -1,7 +1,7 @@
 """Hand a tensor to numpy, or through DLPack to torch or Paddle, over the file's own pages."""
 
 import ctypes
-import mmap
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,15 @@ import numpy as np
 from tensorcli.engine import arrays, convert
 from tensorcli.engine.inputs import reading
 from tensorcli.engine.packing import unpacked
-from tensorcli.engine.staging import spilled, staged
+from tensorcli.engine.staging import spill, spilled, staged
 from tensorcli.errors import about
 from tensorcli.kernel.dtypes import NUMPY_CODES
-from tensorcli.storage.ranges import Extent
+from tensorcli.storage.maps import private_map
+from tensorcli.storage.ranges import Extent, Member
 from tensorcli.storage.sources import LocalSource
-from tensorcli.tensor import Tensor
+from tensorcli.tensor import Tensor, bytes_of
 
+_WORTH_A_MAP = 32 << 10  # bytes. Fewer are read: that is faster, and a process may hold only 65,530 maps.
 # DLPack's type codes for the dtypes that numpy cannot export itself.
 _DLPACK_CODES = {"bfloat16": 4, "float8_e4m3fn": 10, "float8_e4m3fnuz": 11, "float8_e5m2": 12}
 _DLPACK_CODES |= {"float8_e5m2fnuz": 13, "float8_e8m0fnu": 14}
@@ -59,14 +61,27 @@ def _mapped(tensor: Tensor) -> convert.Array:
             check()
         if not tensor.nbytes:
             return np.empty(tensor.shape, convert.bits_of(-(-tensor.dtype.bits // 8)))
+        if isinstance(tensor.storage, Member) and not tensor.whole:
+            tensor = Tensor(_inflated(tensor.storage), tensor.layout)
         tensor = unpacked(*staged([tensor]))
-        storage = tensor.storage
-        if not isinstance(storage, Extent) or not isinstance(storage.source, LocalSource):
-            return _mapped(spilled(tensor))
-        low, high = (storage.start + end for end in tensor.layout.span())
-        low -= low % mmap.ALLOCATIONGRANULARITY
-        held = storage.source.descriptor()
-        with about(storage.source.name):
-            pages = mmap.mmap(held.fd, high - low, access=mmap.ACCESS_COPY, offset=low)
-        layout = tensor.layout._replace(offset=storage.start + tensor.layout.offset - low)
-        return arrays.over(memoryview(pages), layout)
+        if not isinstance(tensor.storage, Extent) or not isinstance(tensor.storage.source, LocalSource):
+            tensor = spilled(tensor)
+        return _over_pages(tensor)
+
+
+@lru_cache(maxsize=2)  # or a loop over a compressed member's rows would inflate all of it for each
+def _inflated(member: Member) -> Extent:
+    return spill([bytes_of(member)])[0]
+
+
+def _over_pages(tensor: Tensor) -> convert.Array:
+    storage, (low, high) = tensor.storage, tensor.layout.span()
+    assert isinstance(storage, Extent) and isinstance(storage.source, LocalSource)
+    source = storage.source
+    if high - low <= _WORTH_A_MAP:
+        source.read_runs((storage.start + low,), high - low, pages := np.empty(high - low, np.uint8).data)
+    else:
+        held = source.descriptor()
+        with about(source.name):
+            pages = private_map(held.fd, storage.start + low, high - low)
+    return arrays.over(pages, tensor.layout._replace(offset=tensor.layout.offset - low))

@@ -1,4 +1,4 @@
-"""What makes a read trustworthy: the sources did not change under it, and their checksums hold."""
+"""What makes a read trustworthy: no source changed under it, checksums hold, and casts ruin nothing."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -8,7 +8,9 @@ from functools import partial
 from tensorcli.engine import workers
 from tensorcli.storage.ranges import CheckedExtent, Extent, Member, Unreadable
 from tensorcli.storage.sources import Source, close_files
-from tensorcli.tensor import Tensor, leaves
+from tensorcli.tensor import Computed, Tensor, leaves
+
+_FLOATS = ("float", "complex")
 
 
 def sources_of(tensors: Iterable[Tensor]) -> dict[Source, list[Tensor]]:
@@ -28,10 +30,11 @@ def sources_of(tensors: Iterable[Tensor]) -> dict[Source, list[Tensor]]:
 
 @contextmanager
 def reading(tensors: Iterable[Tensor], recheck: bool = True) -> Iterator[list[workers.Job]]:
-    """Wraps all reading of these tensors. It gives the CRC checks that they need, as jobs to run.
+    """Wraps all reading of these tensors. It gives the checks that they need, as jobs to run.
 
     It ends by checking that no source has changed, unless the caller will do that itself, later.
     """
+    tensors = list(tensors)
     views = sources_of(tensors)
     members: dict[Member, None] = {}
     for source, group in views.items():
@@ -41,13 +44,32 @@ def reading(tensors: Iterable[Tensor], recheck: bool = True) -> Iterator[list[wo
             members |= {
                 view.storage.member: None for view in group if isinstance(view.storage, CheckedExtent)
             }
+    checks: list[workers.Job] = [partial(check_crc, member) for member in members if not member.sound]
+    if casts := _float_casts(tensors):
+        from tensorcli.engine import underflow
+
+        checks += underflow.checks(casts)
     try:
-        yield [partial(check_crc, member) for member in members]
+        yield checks
     finally:
         close_files()
     if recheck:
         for source in views:
             source.check_unchanged()
+
+
+def _float_casts(tensors: list[Tensor]) -> dict[Computed, None]:
+    """Those that they are made with, and that may not lose values."""
+    found: dict[Computed, None] = {}
+    waiting = tensors[::-1]
+    while waiting:
+        tensor = waiting.pop()
+        if isinstance(storage := tensor.storage, Computed) and tensor.nbytes:
+            waiting += storage.parts
+            old, new = storage.parts[0].layout.dtype, storage.layout.dtype
+            if not storage.lossy and old.name != new.name and old.kind in _FLOATS and new.kind in _FLOATS:
+                found[storage] = None
+    return found
 
 
 def crc_checked(tensor: Tensor) -> Tensor:

@@ -54,5 +54,5 @@ def _joined(batch: Sequence[Move]) -> Tensor:
         return batch[0].tensor
     parts = [cast.parts[0] for cast in casts]
     dtype, ranges = parts[0].dtype, (move.tensor for move in moves_in_order(parts))
-    flat = [run.with_layout(dense(dtype, (run.nbytes * 8 // dtype.bits,))) for run in ranges]
+    flat = [Tensor(run.storage, dense(dtype, (run.nbytes * 8 // dtype.bits,))) for run in ranges]
     return casts[0].of([concatenate(flat)]).tensor()

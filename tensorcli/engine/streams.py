@@ -1,6 +1,6 @@
 """A tensor's bytes in order, for whatever cannot seek: pipes, zip members and digests."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 
 from tensorcli.engine.copy import moves_in_order
 from tensorcli.engine.staging import spilled, staged_moves
@@ -11,7 +11,7 @@ from tensorcli.storage.system import lend
 from tensorcli.tensor import Tensor
 
 
-def chunks(tensors: Sequence[Tensor], outlet: int | None = None) -> Iterator[memoryview]:
+def chunks(tensors: Sequence[Tensor], outlet: int | None = None) -> Generator[memoryview, None, None]:
     """Their C-order bytes, end to end. A chunk is good until the next is asked for.
 
     If each chunk is written to `outlet` at once, then what can go there with no copy is sent and not yielded.

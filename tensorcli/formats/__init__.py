@@ -19,7 +19,7 @@ EXTENSIONS = {
     ".bin": "raw",
 }
 NAMES = list(dict.fromkeys(EXTENSIONS.values()))
-CHECKPOINT = "checkpoint"
+CHECKPOINT, SERIES = "checkpoint", "npy_series"
 
 
 @cache
@@ -51,13 +51,18 @@ def as_one_file(format: Format) -> Format:
     return named("safetensors") if format.folder else format
 
 
+def same_files(source_format: str, format: Format) -> bool:
+    """Whether a source's own file could go by a name in that format."""
+    return format.name in (source_format, "npy" if source_format == SERIES else None)
+
+
 def holds_many(source_format: str) -> bool:
     return source_format not in NAMES or not named(source_format).one_tensor
 
 
 def in_a_folder(source_format: str, asked: Format | None, sharded: bool) -> Format:
     """What a folder output holds: a checkpoint, except that a dataset of .npy files stays one."""
-    if not asked and not sharded and source_format == "npy":
+    if not asked and not sharded and source_format in ("npy", SERIES):
         return named("npy")
     return asked if asked and asked.name != "safetensors" else _format(CHECKPOINT)
 

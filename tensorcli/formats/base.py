@@ -90,11 +90,13 @@ def whole_numbers(value: object, what: str, least: int = 0) -> tuple[int, ...]:
     raise DamagedFile(f"{what} must be whole numbers{floor}, each of at most 64 bits")
 
 
-def parse_json(text: bytes, what: str, unique_keys: bool = False) -> Any:
+def parse_json(text: bytes, what: str, unique_keys: bool = False, **hooks: Any) -> Any:
     import json
 
     try:
-        return json.loads(text.decode("utf-8-sig"), object_pairs_hook=_unique if unique_keys else None)
+        return json.loads(
+            text.decode("utf-8-sig"), object_pairs_hook=_unique if unique_keys else None, **hooks
+        )
     except RecursionError:
         raise DamagedFile(f"{what} is nested too deeply: the limit is {limits.NESTING.most} levels") from None
     except ValueError as error:

@@ -1,13 +1,15 @@
-"""NumPy's .npy: a magic, a version, a Python dict literal, then the data."""
+"""NumPy's .npy: a magic, a version, a Python dict literal, then the data. More arrays may follow."""
 
 import ast
 import re
+import shlex
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorcli import limits
 from tensorcli.bundle import Bundle, Origin
-from tensorcli.errors import DamagedFile
+from tensorcli.errors import DamagedFile, UnsupportedFile, about
+from tensorcli.formats import SERIES
 from tensorcli.formats.base import (
     Format,
     Request,
@@ -20,7 +22,7 @@ from tensorcli.formats.base import (
 from tensorcli.kernel.dtypes import BY_NUMPY_CODE, DTYPES, NUMPY_CODES, DType
 from tensorcli.kernel.layout import Layout, Shape, dense
 from tensorcli.storage.locations import stem_of
-from tensorcli.storage.ranges import Extent
+from tensorcli.storage.ranges import Extent, Unreadable
 from tensorcli.storage.sources import Source
 from tensorcli.tensor import Tensor, bytes_of, tensor_at
 from tensorcli.text import shortened
@@ -30,27 +32,63 @@ MAGIC = b"\x93NUMPY"
 _EXTRA_DESCRS = {"<V2": DTYPES["bfloat16"], "<f1": DTYPES["float8_e5m2"]}
 
 
-class Pickled(DamagedFile):
+class Pickled(UnsupportedFile):
     pass
 
 
+# numpy 2 writes its own scalars into a header as they print, np.int64(3), which np.load then refuses.
+_PRINTED = r"\b(?:np\.[a-z]\w*|array|torch\.Size)(?=\()|\bnp\.(True|False)_"
+_QUOTED = r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+# Stands for a pickle among other arrays, so that those stay usable.
+_OBJECTS = dense(DType("object", 0, "opaque", descr="'|O'"), ())
+
+
+class Header(NamedTuple):
+    layout: Layout
+    size: int
+    loads: bool  # np.load can read it
+
+
 def read(source: Source) -> Bundle:
-    layout, start = read_header(source)
-    end = start + layout.nbytes
-    need_bytes(source, end, "its shape")
+    """Repeated calls of np.save make a series of arrays."""
+    first, stem = read_header(source), stem_of(source.name)
+    arrays, end = [_array_at(source, 0, first)], first.size + first.layout.nbytes
+    while end < source.size and MAGIC.startswith(source.read(end, len(MAGIC))):
+        limits.TENSORS.check(len(arrays) + 1)
+        try:
+            with about(None, name := f"{stem}.{len(arrays)}"):
+                arrays.append(_array_at(source, end, header := read_header(source, end)))
+        except Pickled as error:  # only unpickling would find its end, so the rest of the file is left over
+            arrays.append(unreadable(error, source.name, name))
+            break
+        except DamagedFile as error:
+            error.hint = f"the arrays before it are whole: they are the first {end:,} bytes"
+            raise
+        end += header.size + header.layout.nbytes
     leftovers, notes = {}, []
     if end < source.size:
         leftovers["after"] = bytes_of(Extent(source, end, source.size - end))
-        what = "more arrays" if source.read(end, len(MAGIC)) == MAGIC else "trailing bytes"
-        notes.append(f"{source.size - end:,} bytes follow the array ({what}); only --in-place keeps them")
-    stem = stem_of(source.name)
-    origin = Origin(source.name, "npy", stem, (source,), leftovers, start)
-    return Bundle({stem: tensor_at(source, start, layout)}, origin=origin, notes=tuple(notes))
+        notes.append(f"{source.size - end:,} trailing bytes are not read; only --in-place keeps them")
+    if not first.loads:
+        notes.append("np.load refuses its header as it is spelt; convert --in-place mends that")
+    tensors = {f"{stem}.{n}": array for n, array in enumerate(arrays)} if arrays[1:] else {stem: arrays[0]}
+    origin = Origin(source.name, SERIES if arrays[1:] else "npy", stem, (source,), leftovers, first.size)
+    return Bundle(tensors, origin=origin, notes=tuple(notes))
 
 
-def _header_span(source: Source) -> tuple[int, int]:
-    need_bytes(source, 10, "its header")
-    lead = source.read(0, 12)
+def _array_at(source: Source, at: int, header: Header) -> Tensor:
+    need_bytes(source, at + header.size + header.layout.nbytes, "its shape")
+    return tensor_at(source, at + header.size, header.layout)
+
+
+def unreadable(error: Pickled, file: str, name: str) -> Tensor:
+    error.file, error.tensor, error.hint = file, name, f"leave it out with -x {shlex.quote(name)}"
+    return Tensor(Unreadable(error), _OBJECTS)
+
+
+def _header_span(source: Source, at: int) -> tuple[int, int]:
+    need_bytes(source, at + 10, "its header")
+    lead = source.read(at, 12)
     if not lead.startswith(MAGIC):
         raise DamagedFile("it is not a .npy array: it lacks the magic bytes")
     if lead[6] not in (1, 2, 3):
@@ -62,32 +100,33 @@ def _header_span(source: Source) -> tuple[int, int]:
 
 
 def header_size(source: Source) -> int:
-    return _header_span(source)[1]
+    return _header_span(source, 0)[1]
 
 
-def read_header(source: Source) -> tuple[Layout, int]:
-    """The layout, and where the data starts."""
-    start, end = _header_span(source)
-    need_bytes(source, end, "its header")
-    header = source.read(0, end)
-    return _parse(header[start:], "utf-8" if header[6] == 3 else "latin-1"), end
+def read_header(source: Source, at: int = 0) -> Header:
+    start, end = _header_span(source, at)
+    need_bytes(source, at + end, "its header")
+    return _parse(source.read(at, end), start)
 
 
 @lru_cache(maxsize=16)  # the files of a dataset tend to have one header between them
-def _parse(text: bytes, encoding: str) -> Layout:
-    fields = _literal(text.decode(encoding, "replace"))
+def _parse(header: bytes, start: int) -> Header:
+    text = header[start:].decode("utf-8" if header[6] == 3 else "latin-1", "replace")
+    # Quoted text, such as a field's name, is passed over.
+    plain = re.sub(f"{_QUOTED}|{_PRINTED}", r"\1\2", text) if re.search(r"[\w]\(|np\.", text) else text
+    fields = _literal(plain)
     if not isinstance(fields, dict) or not fields.keys() >= {"descr", "fortran_order", "shape"}:
         raise DamagedFile("its header must be a dict of descr, fortran_order and shape")
     if fields["fortran_order"] not in (True, False):
         raise DamagedFile("fortran_order in its header must be True or False")
     shape = whole_numbers(fields["shape"], "the shape in its header")
-    return dense(dtype_of(fields["descr"]), shape, bool(fields["fortran_order"]))
+    layout = dense(dtype_of(fields["descr"]), shape, bool(fields["fortran_order"]))
+    return Header(layout, len(header), loads=plain == text and "\0" not in text)
 
 
 def _literal(text: str) -> Any:
-    # Python 2 wrote long integers as 2L. Quoted text, such as a field's name, is passed over.
-    if "L" in text:
-        text = re.sub(r"""('[^']*'|"[^"]*")|(?<=\d)L""", r"\1", text)
+    if "L" in text:  # Python 2 wrote long integers as 2L
+        text = re.sub(rf"{_QUOTED}|(?<=\d)L", r"\1", text)
     try:
         value = ast.literal_eval(text.strip(" \t\r\n\0"))
     except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError, OverflowError):
@@ -138,6 +177,8 @@ def _opaque(descr: Any) -> DType:
 def _little_endian(descr: Any) -> Any:
     if isinstance(descr, str):
         return descr.replace(">", "<")
+    if isinstance(descr, tuple):  # a sub-array: its items, and its shape
+        return (_little_endian(descr[0]), *descr[1:])
     return [(name, _little_endian(inner), *shape) for name, inner, *shape in descr]
 
 
@@ -172,9 +213,11 @@ def encode_header(tensor: Tensor, kept: int | None = None, for_cloning: bool = F
 
 
 def encode(bundle: Bundle, request: Request) -> list[Segment]:
-    (tensor,) = bundle.tensors.values()
-    header = encode_header(tensor, request.data_start, for_cloning=True)
-    return [header, tensor, *(bundle.origin.leftovers.values() if request.in_place else ())]
+    first, *others = bundle.tensors.values()
+    segments: list[Segment] = [encode_header(first, request.data_start, for_cloning=True), first]
+    for tensor in others:
+        segments += [encode_header(tensor), tensor]
+    return [*segments, *(bundle.origin.leftovers.values() if request.in_place else ())]
 
 
 FORMAT = Format("npy", read, encode, stored_dtype, one_tensor=True, header_size=header_size)

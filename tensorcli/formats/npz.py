@@ -9,20 +9,18 @@ from typing import Any
 
 from tensorcli import limits
 from tensorcli.bundle import Bundle, Origin
-from tensorcli.errors import DamagedFile, TensorError, about
+from tensorcli.errors import DamagedFile, TensorError, UnsupportedFile, about
 from tensorcli.formats import npy
 from tensorcli.formats.base import Archive, Format, Request, Segment, need_bytes, utf8
 from tensorcli.formats.impostors import PICKLE_HINT
-from tensorcli.kernel.dtypes import DType
-from tensorcli.kernel.layout import dense
 from tensorcli.storage.locations import stem_of
-from tensorcli.storage.ranges import BZIP2, DEFLATE, LZMA, CheckedExtent, Extent, Member, Unreadable
+from tensorcli.storage.ranges import BZIP2, DEFLATE, LZMA, CheckedExtent, Extent, Member
 from tensorcli.storage.sources import Memory, Source
 from tensorcli.tensor import Tensor, bytes_of
 from tensorcli.text import listed, shortened
 
-_OBJECT = DType("object", 0, "opaque", descr="'|O'")
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
+_END, _END_SIZE = b"PK\x05\x06", 22  # the record that an archive ends with
 _DEFLATE_RATIO = 1032  # no deflate stream expands by more
 
 
@@ -60,6 +58,8 @@ def read(source: Source) -> Bundle:
                 tensor = tensors[name] = _tensor_in(member)
             if tensor.nbytes < tensor.storage.size:
                 leftovers[member.name] = bytes_of(tensor.storage)[tensor.nbytes :]
+    if leftovers and not tensors:
+        raise UnsupportedFile(f"it is a zip archive with no .npy arrays in it, only: {listed(leftovers)}")
     notes = (f"only --in-place keeps what is not an array, in: {listed(leftovers)}",) if leftovers else ()
     origin = Origin(source.name, "npz", stem_of(source.name), (source,), leftovers)
     return Bundle(tensors, origin=origin, notes=notes)
@@ -79,7 +79,13 @@ def _archive(source: Source) -> zipfile.ZipFile:
 def _directory(source: Source) -> list[zipfile.ZipInfo]:
     entries = _archive(source).infolist()
     if any(entry.filename.rpartition("/")[2] == "data.pkl" for entry in entries):
-        raise DamagedFile("it is a pickle archive, written by torch.save", PICKLE_HINT)
+        raise UnsupportedFile("it is a pickle archive, written by torch.save", PICKLE_HINT)
+    first = min((entry.header_offset for entry in entries), default=source.size - _END_SIZE)
+    if first >= _END_SIZE and source.read(first - _END_SIZE, len(_END)) == _END:
+        cause = "it is several archives end to end, and a zip reader finds only the last"
+        raise UnsupportedFile(
+            cause, "give each as a file of its own; only .npy arrays can follow one another"
+        )
     limits.TENSORS.check(len(entries))
     limits.INFLATED_BYTES.check(sum(entry.file_size for entry in entries if entry.compress_type))
     # Finder adds a ._name.npy of its own for each file that it zips.
@@ -104,9 +110,9 @@ def _members(source: Source) -> list[Member]:
 def _member(source: Source, entry: zipfile.ZipInfo) -> Member:
     method = entry.compress_type
     if entry.flag_bits & 1:
-        raise TensorError("it is encrypted", "unzip it first")
+        raise UnsupportedFile("it is encrypted", "unzip it first")
     if method not in (0, DEFLATE, BZIP2, LZMA):
-        raise TensorError(
+        raise UnsupportedFile(
             f"its compression method ({method}) is not deflate, bzip2 or lzma", "unzip it first"
         )
     lead = source.read(entry.header_offset, _LOCAL_HEADER.size) if entry.header_offset >= 0 else b""
@@ -140,11 +146,9 @@ def _tensor_in(member: Member) -> Tensor:
     if npy.header_size(head) > head.size:
         head = _first_bytes(member, npy.header_size(head))
     try:
-        layout, start = npy.read_header(head)
+        layout, start, _ = npy.read_header(head)
     except npy.Pickled as error:
-        error.file, error.tensor = member.stored.source.name, member.name.removesuffix(".npy")
-        error.hint = f"leave it out with -x '{error.tensor}'"
-        return Tensor(Unreadable(error), dense(_OBJECT, ()))
+        return npy.unreadable(error, member.stored.source.name, member.name.removesuffix(".npy"))
     data = Member(member.name, member.stored, member.method, member.size, member.crc, start)
     if layout.nbytes > data.size:
         raise DamagedFile(

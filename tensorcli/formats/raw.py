@@ -9,7 +9,7 @@ from tensorcli.kernel.layout import dense
 from tensorcli.storage.locations import stem_of
 from tensorcli.storage.ranges import Extent
 from tensorcli.storage.sources import Source
-from tensorcli.tensor import Computed, Tensor, bytes_of, leaves, tensor_at
+from tensorcli.tensor import Tensor, bytes_of, tensor_at
 
 
 def read(source: Source) -> Bundle:
@@ -42,8 +42,7 @@ def encode(bundle: Bundle, request: Request) -> list[Segment]:
 
 def stored_dtype(tensor: Tensor, bundle: Bundle) -> DType:
     """Nothing in the file says its byte order, so it is big-endian only if the user named that order."""
-    was_cast = isinstance(tensor.storage, Computed) and leaves(tensor)[0].dtype != tensor.dtype
-    return tensor.dtype if was_cast or bundle.origin.format == "raw" else tensor.dtype.little()
+    return tensor.dtype if tensor.dtype.order_named else tensor.dtype.little()
 
 
 FORMAT = Format("raw", read, encode, stored_dtype, one_tensor=True)

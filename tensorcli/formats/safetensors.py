@@ -1,6 +1,8 @@
 """safetensors: a length, a JSON header, then little-endian data with no holes and no overlaps."""
 
 import json
+import math
+import re
 from collections.abc import Mapping
 from functools import lru_cache
 from itertools import accumulate
@@ -68,7 +70,9 @@ def read_header(source: Source) -> tuple[dict[str, Tensor], dict[str, str]]:
     """The one gate: whatever passes lies inside the file, and covers its data exactly."""
     start = header_size(source)
     need_bytes(source, start, "its header")
-    header = _parse(source.read(8, start - 8))
+    text = source.read(8, start - 8)
+    header, may_hold_bools = _parse(text), b"true" in text or b"false" in text
+    del text
     metadata = header.pop(METADATA, None)
     layouts: dict[object, tuple[Layout, int]] = {}
     spans = []
@@ -76,7 +80,10 @@ def read_header(source: Source) -> tuple[dict[str, Tensor], dict[str, str]]:
         for name, entry in header.items():
             context.tensor = name
             try:
-                key, (begin, end) = (entry["dtype"], *entry["shape"]), entry["data_offsets"]
+                shape, (begin, end) = entry["shape"], entry["data_offsets"]
+                if may_hold_bools or type(shape) is not list:  # as a key, true is 1, and "" is []
+                    whole_numbers(shape, "its shape")
+                key = (entry["dtype"], *shape)
                 layout, nbytes = layouts.get(key) or layouts.setdefault(key, _layout(entry))
             except (KeyError, TypeError, ValueError):
                 raise DamagedFile("its entry must hold a dtype, a shape and two data_offsets") from None
@@ -93,13 +100,36 @@ def read_header(source: Source) -> tuple[dict[str, Tensor], dict[str, str]]:
 def _parse(text: bytes) -> dict[str, Any]:
     entries = text.count(b'"data_offsets"')
     limits.TENSORS.check(entries)
-    header = parse_json(text, "its header")
+    if text[-4096:].rstrip().endswith(b"\0"):
+        cause = "its header is padded with NUL bytes, where the format and the official reader want spaces"
+        raise DamagedFile(cause, "mend the program that wrote it; spaces in their place make this file sound")
+    # Python's JSON takes more than the official reader's does. A hook costs nothing until it is called.
+    hooks: dict[str, object] = {"parse_float": _inexact, "parse_constant": _inexact}
+    if b"-0" in text and re.search(rb"[\[,]\s*-0", text):
+        hooks["parse_int"] = lambda word: _inexact(word) if word == "-0" else int(word)
+    header = parse_json(text, "its header", False, **hooks)
+    if b"\\ud" in text or b"\\uD" in text:
+        _check_unicode(header)
     if not isinstance(header, dict):
         raise DamagedFile("its header is not a JSON object")
     mentions = text.count(b'"dtype"') + text.count(b'"shape"') + text.count(f'"{METADATA}"'.encode())
     if len(header) - (METADATA in header) != entries or mentions > 2 * entries + (METADATA in header):
         parse_json(text, "its header", unique_keys=True)  # slower, so only when a duplicate is likely
     return header
+
+
+def _inexact(word: str) -> object:
+    """A number that is not whole. It equals no other, so that a shape of [2.0] cannot pass for [2]."""
+    if not math.isfinite(float(word)):
+        raise ValueError(f"{shortened(word)} is not a number that JSON allows")
+    return object()
+
+
+def _check_unicode(header: object) -> None:
+    try:
+        json.dumps(header, ensure_ascii=False, default=id).encode()
+    except UnicodeEncodeError:
+        raise DamagedFile("its header holds half of a surrogate pair, which is not valid Unicode") from None
 
 
 def _layout(entry: dict[str, Any]) -> tuple[Layout, int]:

@@ -3,12 +3,13 @@
 import hashlib
 import json
 import os
+import shlex
 from functools import lru_cache
 from typing import Any
 
 from tensorcli import formats, limits
 from tensorcli.bundle import Bundle, Origin
-from tensorcli.errors import DamagedFile, TensorError, about
+from tensorcli.errors import DamagedFile, TensorError, UnsupportedFile, about
 from tensorcli.formats.base import (
     Format,
     Request,
@@ -20,7 +21,7 @@ from tensorcli.formats.base import (
 )
 from tensorcli.formats.npy import dtype_of_text
 from tensorcli.kernel.dtypes import DType, parse_dtype
-from tensorcli.kernel.layout import Layout, check_shape
+from tensorcli.kernel.layout import Layout, within
 from tensorcli.storage.locations import stem_of
 from tensorcli.storage.ranges import CheckedExtent, Extent, Member, Storage
 from tensorcli.storage.sources import File, Source, open_regular
@@ -65,12 +66,12 @@ def read(source: Source, refresh: bool = False) -> Bundle:
         cause = (
             f"it is a view of version {shortened(repr(document['tview']))}, and this release reads {VERSION}"
         )
-        raise TensorError(cause, "upgrade tensorcli")
+        raise UnsupportedFile(cause, "upgrade tensorcli")
     if source.remote:
         raise TensorError("a view file names local files, so it cannot be read from a URL")
     folder = _real_folder(os.path.realpath(source.path)) if isinstance(source, File) else None
     try:
-        opened = [_open_source(stamp, folder, refresh) for stamp in document["files"]]
+        opened = [_open_source(stamp, source, folder, refresh) for stamp in document["files"]]
         files = dict(enumerate(file for file, _ in opened))
         storages = dict(enumerate(_storage(entry, files[entry["file"]]) for entry in document["storages"]))
         tensors = {}
@@ -89,7 +90,7 @@ def read(source: Source, refresh: bool = False) -> Bundle:
     return Bundle(tensors, metadata, aliases, origin, notes)
 
 
-def _open_source(stamp: Json, folder: str | None, refresh: bool) -> tuple[File, bool]:
+def _open_source(stamp: Json, view: Source, folder: str | None, refresh: bool) -> tuple[File, bool]:
     """The file, and whether it needs a new stamp."""
     path = stamp["path"]
     if folder is None and not os.path.isabs(path):
@@ -112,10 +113,9 @@ def _open_source(stamp: Json, folder: str | None, refresh: bool) -> tuple[File, 
         what = (
             "was rewritten or copied" if "mtime_ns" in differing else "is not the very file that was stamped"
         )
-        raise DamagedFile(
-            f"the view is stale: its source {path} {what}",
-            "if it was only copied or moved, run: tensorcli share VIEW --refresh --in-place",
-        )
+        command = f"tensorcli share {shlex.quote(view.name)} --refresh --in-place"
+        hint = f"if it was only copied or moved, run: {command}" if folder else "make the view again"
+        raise DamagedFile(f"the view is stale: its source {path} {what}", hint)
     return file, bool(differing)
 
 
@@ -134,20 +134,11 @@ def _storage(entry: Json, file: File) -> Storage:
 
 
 def _tensor(entry: Json, storage: Storage) -> Tensor:
-    dtype = dtype_of_text(entry["descr"]) if "descr" in entry else parse_dtype(entry["dtype"])
+    dtype = dtype_of_text(entry["descr"]) if "descr" in entry else parse_dtype(entry["dtype"]).as_found()
     shape = whole_numbers(entry["shape"], "its shape")
     strides = whole_numbers(entry["strides"], "its strides", least=-(2**63))
-    layout = Layout(dtype, shape, strides, *whole_numbers([entry["offset"]], "its offset"))
-    check_shape(dtype, shape)
-    low, high = layout.span()
-    if len(strides) != len(shape) or (layout.numel and not 0 <= low <= high <= storage.size):
-        raise DamagedFile(
-            f"the view is damaged: the layout lies outside its storage of {storage.size:,} bytes"
-        )
-    layout.as_bytes()
-    if layout.nbytes > storage.size:  # zero strides make a few bytes stand for any number
-        limits.INFLATED_BYTES.check(layout.nbytes)
-    return Tensor(storage, layout)
+    (offset,) = whole_numbers([entry["offset"]], "its offset")
+    return Tensor(storage, within(Layout(dtype, shape, strides, offset), storage.size))
 
 
 def encode(bundle: Bundle, request: Request) -> list[Segment]:

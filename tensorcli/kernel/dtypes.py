@@ -16,6 +16,7 @@ class DType(NamedTuple):
     # An opaque item (record, string, date) is carried by its .npy descr, and that of its little-endian twin.
     descr: str = ""
     little_descr: str = ""
+    order_named: bool = False  # it is big-endian because the user wrote '>', not because a file is
 
     def __str__(self) -> str:
         return f"{self.name} (big-endian)" if self.big_endian else self.name
@@ -31,10 +32,16 @@ class DType(NamedTuple):
         return self.bits // 2 if self.kind == "complex" else self.bits
 
     def little(self) -> "DType":
-        return self._replace(big_endian=False, descr=self.little_descr) if self.big_endian else self
+        if not self.big_endian:
+            return self
+        return self._replace(big_endian=False, descr=self.little_descr, order_named=False)
 
-    def big(self) -> "DType":
-        return self._replace(big_endian=self.bits > 8)
+    def big(self, named: bool = False) -> "DType":
+        return self._replace(big_endian=True, order_named=named) if self.bits > 8 else self
+
+    def as_found(self) -> "DType":
+        """As a file would give it."""
+        return self._replace(order_named=False)
 
 
 # name, bits, kind, safetensors' name, numpy's code
@@ -109,7 +116,7 @@ def parse_dtype(spelling: object) -> DType:
     word = str(getattr(spelling, "__name__", spelling)).strip()
     if word[:1] in ("<", ">", "=", "|"):
         dtype = BY_NUMPY_CODE.get(word[1:]) or _by_name(word[1:])
-        return dtype.big() if word[0] == ">" else dtype
+        return dtype.big(named=True) if word[0] == ">" else dtype
     return _by_name(word)
 
 

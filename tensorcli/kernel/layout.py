@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from functools import lru_cache
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, SupportsIndex
 
 from tensorcli import limits
 from tensorcli.errors import Refusal
-from tensorcli.kernel.dtypes import UINT8, DType
+from tensorcli.kernel.dtypes import UINT8, DType, parse_dtype
+from tensorcli.kernel.integers import integer, integers
 from tensorcli.text import tuple_text
 
 Shape = tuple[int, ...]
@@ -134,8 +135,29 @@ def check_shape(dtype: DType, shape: Shape) -> None:
     limits.TENSOR_BYTES.check(prod(max(size, 1) for size in shape) * max(dtype.bits // 8, 1))
 
 
-def check_axis(axis: int, rank: int) -> int:
+def within(layout: Layout, nbytes: int) -> Layout:
+    """A layout that no kernel made, once it is known to be sound and to lie in a storage of that size."""
+    shape, strides = integers(layout.shape, "a size"), integers(layout.strides, "a stride")
+    layout = Layout(parse_dtype(layout.dtype), shape, strides, integer(layout.offset, "an offset"))
+    check_shape(layout.dtype, shape)
+    if len(strides) != len(shape):
+        cause = f"the shape {tuple_text(shape)} needs a stride for each axis, not {tuple_text(strides)}"
+        raise Refusal("stride-count", cause, shape=shape, strides=strides)
+    low, high = layout.span()
+    if layout.numel and not 0 <= low <= high <= nbytes:
+        cause = (
+            f"the layout spans bytes {low:,} to {high:,}, so it lies outside its storage of {nbytes:,} bytes"
+        )
+        raise Refusal("bounds", cause, span=(low, high), size=nbytes)
+    layout.as_bytes()  # refuses packed values that are parted from their bytes
+    if layout.nbytes > nbytes:  # zero strides make a few bytes stand for any number
+        limits.INFLATED_BYTES.check(layout.nbytes)
+    return layout
+
+
+def check_axis(axis: SupportsIndex, rank: int) -> int:
     """The axis counted from the front."""
+    axis = integer(axis, "an axis")
     if not -rank <= axis < rank:
         held = f"has axes {-rank} to {rank - 1}" if rank else "has no axes"
         cause = f"axis {axis} is out of range: a {rank}-d tensor {held}"

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, SupportsIndex
 
 from tensorcli import limits
 from tensorcli.errors import Refusal
+from tensorcli.kernel.integers import Integers, integer, integers
 from tensorcli.kernel.layout import Layout, check_axis
 from tensorcli.kernel.view import placed
 from tensorcli.text import listed
@@ -15,7 +16,11 @@ if TYPE_CHECKING:
 
 
 def split(
-    layout: Layout, axis: int = 0, *, num: int | None = None, sections: Sequence[int] | None = None
+    layout: Layout,
+    axis: SupportsIndex = 0,
+    *,
+    num: SupportsIndex | None = None,
+    sections: Integers | None = None,
 ) -> list[Layout]:
     """`num` equal parts, or parts of the given sizes. Each keeps the strides and has its own offset."""
     axis = check_axis(axis, len(layout.shape))
@@ -33,8 +38,9 @@ def split(
     ]
 
 
-def equal_sizes(length: int, num: int, uneven: bool = False, unit: int = 1) -> list[int]:
+def equal_sizes(length: int, num: SupportsIndex, uneven: bool = False, unit: int = 1) -> list[int]:
     """`num` parts of whole units. If `uneven`, the first parts take one more, as in numpy.array_split."""
+    num, unit = integer(num, "the number of parts"), integer(unit, "a unit")
     if num < 1:
         raise Refusal("part-count", f"the number of parts must be at least 1, not {num}", num=num)
     limits.PARTS.check(num)
@@ -52,7 +58,8 @@ def equal_sizes(length: int, num: int, uneven: bool = False, unit: int = 1) -> l
     return [(size + (part < spare)) * unit for part in range(num)]
 
 
-def section_sizes(length: int, sections: Sequence[int]) -> list[int]:
+def section_sizes(length: int, sections: Integers) -> list[int]:
+    sections = integers(sections, "the size of a part")
     limits.PARTS.check(len(sections))
     typed = listed(map(str, sections), 12)
     if not sections or min(sections) < -1 or sections.count(-1) > 1:
@@ -72,6 +79,7 @@ def section_sizes(length: int, sections: Sequence[int]) -> list[int]:
 
 def sizes_at(length: int, points: Sequence[int]) -> list[int]:
     """Cut before each point. A negative one counts from the end."""
+    points = integers(points, "a cut point")
     edges = [0, *(point + length if point < 0 else point for point in points), length]
     if edges != sorted(edges):
         cause = f"the cut points ({listed(map(str, points), 12)}) must rise, within 0 to {length}"
@@ -81,6 +89,7 @@ def sizes_at(length: int, points: Sequence[int]) -> list[int]:
 
 def sizes_of(length: int, size: int) -> list[int]:
     """Parts of one size; the last may be shorter."""
+    size = integer(size, "the size of a part")
     if size < 1:
         raise Refusal("part-size", f"the size of a part must be at least 1, not {size}", size=size)
     limits.PARTS.check(-(-length // size))
@@ -96,7 +105,7 @@ def ratio_sizes(length: int, shares: "Sequence[Fraction]") -> list[int]:
 
 
 def check_units(sizes: Sequence[int], unit: int) -> None:
-    if unit < 1:
+    if integer(unit, "a unit") < 1:
         raise Refusal("unit", f"a unit must be at least 1, not {unit}", unit=unit)
     for size in sizes:
         if size % unit:

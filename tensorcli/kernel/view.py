@@ -4,18 +4,20 @@ from collections.abc import Sequence
 from functools import lru_cache
 from math import prod
 from types import EllipsisType
+from typing import SupportsIndex
 
 from tensorcli.errors import Refusal
 from tensorcli.kernel.dtypes import DType
+from tensorcli.kernel.integers import Integers, integer, integers
 from tensorcli.kernel.layout import Layout, Shape, c_strides, check_axis, check_shape
 from tensorcli.text import tuple_text
 
-Index = int | slice | EllipsisType | None
+Index = SupportsIndex | slice | EllipsisType | None
 
 
-def view_shape(layout: Layout, shape: Sequence[int]) -> Layout:
+def view_shape(layout: Layout, shape: Integers | SupportsIndex) -> Layout:
     """The same elements in the same order. Axes merge or divide only inside a run."""
-    return _view_shape(layout, tuple(shape))
+    return _view_shape(layout, integers(shape, "a size"))
 
 
 @lru_cache(maxsize=64)  # a run over many files or layers asks the same question again and again
@@ -84,10 +86,10 @@ def view_dtype(layout: Layout, dtype: DType) -> Layout:
             raise Refusal(
                 "byte-order",
                 f"{old} viewed as {dtype.name} would give other values than its little-endian twin",
-                f"swap its bytes first: tensorcli cast --dtype {old.name}",
+                "" if old.kind == "opaque" else f"swap its bytes first, with cast --dtype {old.name}",
                 bits=(old.word_bits, dtype.word_bits),
             )
-        dtype = dtype.big()
+        dtype = dtype.big(named=old.order_named or dtype.order_named)
     if dtype.bits == old.bits:
         return layout._replace(dtype=dtype)
 
@@ -150,8 +152,15 @@ def view_slice(layout: Layout, index: Sequence[Index]) -> Layout:
     return placed(layout, tuple(shape), tuple(strides), skipped)
 
 
+def _plain(item: SupportsIndex | slice | None) -> int | slice | None:
+    if isinstance(item, slice):
+        ends = (item.start, item.stop, item.step)
+        return slice(*[None if end is None else integer(end, "each number in a slice") for end in ends])
+    return None if item is None else integer(item, "an index")
+
+
 def without_ellipsis(index: Sequence[Index], rank: int) -> list[int | slice | None]:
-    items = [item for item in index if not isinstance(item, EllipsisType)]
+    items = [_plain(item) for item in index if not isinstance(item, EllipsisType)]
     if len(index) - len(items) > 1:
         raise Refusal("slice-form", "an index holds at most one '...'")
     used = sum(item is not None for item in items)
@@ -162,12 +171,13 @@ def without_ellipsis(index: Sequence[Index], rank: int) -> list[int | slice | No
     return [*items[:at], *[slice(None)] * (rank - used), *items[at:]]
 
 
-def permute(layout: Layout, axes: Sequence[int] | None = None) -> Layout:
+def permute(layout: Layout, axes: Integers | None = None) -> Layout:
     """Reorder the axes; without `axes`, reverse them."""
     rank = len(layout.shape)
-    order = list(range(rank))[::-1] if axes is None else [check_axis(axis, rank) for axis in axes]
+    axes = range(rank)[::-1] if axes is None else integers(axes, "an axis")
+    order = [check_axis(axis, rank) for axis in axes]
     if sorted(order) != list(range(rank)):
-        cause = f"{tuple_text(axes or ())} must name each of the tensor's {rank} axes once"
+        cause = f"{tuple_text(axes)} must name each of the tensor's {rank} axes once"
         raise Refusal("permutation", cause, axes=axes, rank=rank)
     return placed(layout, tuple(layout.shape[a] for a in order), tuple(layout.strides[a] for a in order))
 

@@ -40,7 +40,7 @@ def check_loose_shards(bundles: Sequence[Bundle]) -> None:
     for bundle in bundles:
         origin = bundle.origin
         with about(origin.path):
-            picked = origin.narrowed_by or (bundle.reported and bundle.reported.chosen)
+            picked = origin.narrowed_by or (bundle.reported and bundle.reported.chosen is not None)
             if len(origin.opened) > 1 and not picked:
                 check_all_shards(bundle, "or pick what you want of these with -t")
             for naming, (shard, *_) in _sets_of_shards(bundle).items() if not origin.as_stored else ():

@@ -1,9 +1,11 @@
 """concat: the inverse of split, across bundles or inside one."""
 
+import shlex
 from collections.abc import Sequence
 
 from tensorcli.bundle import Bundle, Results
 from tensorcli.errors import Refusal, TensorError, about
+from tensorcli.formats import SERIES
 from tensorcli.models.quantised import Units
 from tensorcli.ops.convert import merged
 from tensorcli.ops.groups import new_axis, sizes_in, whole_of
@@ -11,7 +13,7 @@ from tensorcli.ops.rules import Rule, Rules, assigned
 from tensorcli.ops.selection import EVERYTHING, Pick, as_list, distinct, skipped, updated, with_units
 from tensorcli.ops.share import all_identical
 from tensorcli.syntax.patterns import matches, required_matches, stars_as_words
-from tensorcli.syntax.templates import fill
+from tensorcli.syntax.templates import tensor_name
 from tensorcli.tensor import Tensor, concatenate
 from tensorcli.text import listed
 
@@ -23,13 +25,19 @@ def concat(
 ) -> Bundle:
     """Join same-named tensors, in the order given. The others must be identical, and are kept once."""
     first = bundles[0]
+    if len(bundles) == 1 and first.origin.format == SERIES:
+        return _joined_series(first, how, pick)
     if all(len(bundle) == 1 for bundle in bundles):
         bundles = [bundle.holding(dict(zip(first.tensors, bundle.values())), {}) for bundle in bundles]
     for bundle in bundles:
         if odd := set(bundle.names()) ^ set(first.names()):
             cause = f"only one of it and {first.origin.path} has the tensors {listed(sorted(odd))}"
+            hint = "drop those with -x, or put files side by side with convert"
+            if SERIES in (first.origin.format, bundle.origin.format):
+                files = shlex.join(each.origin.path for each in bundles)
+                hint = f"to join all the arrays of .npy files, pipe them in: cat {files} | tensorcli concat -"
             with about(bundle.origin.path):
-                raise TensorError(cause, "drop those with -x, or put files side by side with convert")
+                raise TensorError(cause, hint)
     # A tie survives only if every input has it.
     loose = {
         alias
@@ -55,6 +63,19 @@ def concat(
     joined = updated(first.untied(own_rule), results, pick)
     _check_replicas(bundles, [name for name in joined.tensors if name not in results])
     return joined
+
+
+def _joined_series(bundle: Bundle, how: Rule | Rules, pick: Pick) -> Bundle:
+    """The arrays of one .npy file, as the one tensor that its stem names."""
+    rules, stem = assigned(bundle, how, pick), bundle.origin.stem
+    with about(bundle.origin.path):
+        if len(ways := {rule._replace(optional=False) for rule, _ in rules.values()}) != 1:
+            raise TensorError("its arrays join into one tensor, so they take one rule", "give --axis")
+        whole = _joined(
+            [bundle[name] for name in rules], [f"{bundle.origin.path}::{n}" for n in rules], *ways
+        )
+    rest = {name: tensor for name, tensor in bundle.tensors.items() if name not in rules}
+    return bundle.holding({stem: whole, **rest}, {}, Results([stem], [stem] if pick.given else None))
 
 
 def _check_replicas(bundles: Sequence[Bundle], names: Sequence[str]) -> None:
@@ -94,6 +115,7 @@ def fuse(
 ) -> Bundle:
     """Join tensors inside one bundle. `{part}` in the picking pattern stands for each of `parts` in turn."""
     with about(bundle.origin.path):
+        rule = rule.checked()
         sets = _sets(bundle, parts, pick, template)
         used = {member for members in sets for member in members}
         units = Units(bundle).touched_by(used)
@@ -114,7 +136,7 @@ def fuse(
             fused |= Carrier(bundle).fused(sets, units, rule)
         named = [fused.get(n) or (n, rest[n]) for n in bundle if n in fused or n in rest.tensors]
         distinct([*named, *aliases], "make --as tell them apart, with the {words} of the pattern")
-    return rest.holding(dict(named), dict(aliases), Results([name for name, _ in fused.values()], True))
+    return rest.holding(dict(named), dict(aliases), Results.picked([name for name, _ in fused.values()]))
 
 
 def _sets(
@@ -133,7 +155,8 @@ def _sets(
             # A * is captured too, since it also tells one set from another.
             for name, captures in matches(stars_as_words(named), bundle.names()).items():
                 if name not in left_out:
-                    result = fill(stars_as_words(naming), {"stem": bundle.origin.stem, **captures})
+                    known = {"stem": bundle.origin.stem, **captures}
+                    result = tensor_name(stars_as_words(naming), name, known)
                     members = found.setdefault((pattern, *sorted(captures.items())), ({}, result))[0]
                     if members.setdefault(part, name) != name:
                         raise TensorError(f"both '{members[part]}' and '{name}' would be the part '{part}'")

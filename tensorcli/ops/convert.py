@@ -1,13 +1,13 @@
 """convert: merge, pick, rename, and change metadata. The container is the output's business."""
 
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Collection, Mapping, Sequence
 
-from tensorcli.bundle import Bundle
+from tensorcli.bundle import Bundle, Results
 from tensorcli.errors import TensorError, about
 from tensorcli.models.quantised import Units
 from tensorcli.ops.selection import distinct
-from tensorcli.syntax.patterns import matches, required_matches, stars_as_words
-from tensorcli.syntax.templates import fill
+from tensorcli.syntax.patterns import new_names
 from tensorcli.text import listed
 
 
@@ -23,14 +23,24 @@ def merge(bundles: Sequence[Bundle]) -> Bundle:
         for name in bundle:
             if name in owners:
                 with about(bundle.origin.path, name):
-                    raise TensorError(
-                        f"{owners[name].origin.path} has a tensor of that name too",
-                        "join them with concat, drop one with SOURCE::PATTERN, or put {stem} in -o",
-                    )
+                    cause = f"{owners[name].origin.path} has a tensor of that name too"
+                    raise TensorError(cause, _ways_around_a_clash(bundle, owners))
             owners[name] = bundle
     tensors = {name: tensor for bundle in bundles for name, tensor in bundle.tensors.items()}
     aliases = {alias: target for bundle in bundles for alias, target in bundle.aliases.items()}
     return merged(bundles, bundles[0].holding(tensors, aliases))
+
+
+def _ways_around_a_clash(bundle: Bundle, taken: Collection[str]) -> str:
+    """-x would drop the name from every input, so one of them has to be changed by itself."""
+    clashes, origin = [name for name in bundle if name in taken], bundle.origin
+    if len(clashes) < min(len(bundle), 10):
+        what, change = "drop it from", [word for name in clashes for word in ("-x", name)]
+    else:
+        what, change = "rename", ["--rename", "*=other.*"]
+    file = f"other.{'npz' if origin.format.startswith('np') else 'safetensors'}"
+    command = shlex.join(["tensorcli", "convert", origin.path, *change, "-o", file])
+    return f"concat joins tensors of one name; or {what} this input first, and merge {file}: {command}"
 
 
 def merged(bundles: Sequence[Bundle], contents: Bundle) -> Bundle:
@@ -62,11 +72,14 @@ def rename(bundle: Bundle, renames: Sequence[tuple[str, str]]) -> Bundle:
     new: dict[str, str] = {}
     with about(bundle.origin.path):
         for pattern, template in renames:
-            found = required_matches(pattern, bundle.names())
-            if pattern not in bundle and "*" in template:  # 'old.*=new.*' means what it looks like
-                found, template = matches(stars_as_words(pattern), bundle.names()), stars_as_words(template)
-            for name, captures in found.items():
-                new.setdefault(name, fill(template, {"name": name, "stem": bundle.origin.stem, **captures}))
+            found = new_names(pattern, template, bundle.names(), bundle.origin.stem)
+            if found.keys() <= new.keys():
+                raise TensorError(
+                    f"the rename '{pattern}={template}' would do nothing: an earlier one takes every name "
+                    f"that it matches ({listed(found, 2)})",
+                    "put the narrower pattern first; all are matched against the old names",
+                )
+            new = found | new
         for weight, unit in Units(bundle).by_weight.items() if new else ():
             for role, name in unit.companions.items() if weight in new else ():
                 new.setdefault(name, unit.name_for(role, new[weight]))
@@ -77,9 +90,10 @@ def rename(bundle: Bundle, renames: Sequence[tuple[str, str]]) -> Bundle:
         distinct(
             [*tensors, *aliases], "keep the part that differs with a {word}, as in 'old.{rest}=new.{rest}'"
         )
-    reported = bundle.reported and bundle.reported._replace(
-        names=[new.get(n, n) for n in bundle.reported.names]
-    )
+    reported = bundle.reported
+    if reported:
+        chosen = reported.chosen and [new.get(name, name) for name in reported.chosen]
+        reported = Results([new.get(name, name) for name in reported.names], chosen)
     return bundle.holding(dict(tensors), dict(aliases), reported)
 
 

@@ -8,6 +8,7 @@ from tensorcli.engine import workers
 from tensorcli.engine.equality import unbroken_and_equal
 from tensorcli.engine.inputs import reading
 from tensorcli.errors import TensorError
+from tensorcli.formats import SERIES
 from tensorcli.ops.selection import EVERYTHING, Pick, picked
 from tensorcli.tensor import Tensor
 
@@ -57,6 +58,8 @@ def names_of_both(a: Bundle, b: Bundle) -> Bundle:
 
 
 def _paired(a: Bundle, b: Bundle, pick: Pick) -> Sequence[tuple[str, Tensor | None, Tensor | None]]:
+    if a.origin.format == b.origin.format == SERIES:  # their arrays meet by number, whatever their stems
+        b = b.holding({a.origin.stem + name.removeprefix(b.origin.stem): b[name] for name in b}, {})
     names = picked(names_of_both(a, b), pick)
     left, right = ([name for name in names if name in bundle] for bundle in (a, b))
     if len(a) == 1 or len(b) == 1:  # a one-tensor source needs no name to be found by

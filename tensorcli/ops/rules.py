@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tensorcli import limits
 from tensorcli.bundle import Bundle
 from tensorcli.errors import TensorError, about
+from tensorcli.kernel.integers import integer, integers
 from tensorcli.kernel.split import equal_sizes, section_sizes
 from tensorcli.ops.selection import Pick, as_list, picked, skipped
 from tensorcli.syntax.numbers import parse_integers
@@ -21,6 +22,14 @@ class Rule(NamedTuple):
     uneven: bool = False
     stack: bool = False  # for concat: the axis is a new one
     optional: bool = False  # in a list of rules: its pattern need not match
+
+    def checked(self) -> "Rule":
+        groups = integers(self.groups, "a count or a size of groups")
+        return self._replace(
+            axis=integer(self.axis, "an axis"),
+            groups=groups[0] if len(groups) == 1 and not isinstance(self.groups, Sequence) else groups,
+            unit=integer(self.unit, "a unit"),
+        )
 
     def cuts_like(self, other: "Rule") -> bool:
         return self._replace(optional=False) == other._replace(optional=False)
@@ -53,10 +62,12 @@ def assigned(bundle: Bundle, how: Rule | Rules, pick: Pick) -> dict[str, tuple[R
     """The rule for each tensor that has one. An alias with its tensor's rule has none of its own."""
     chosen = picked(bundle, pick)
     if isinstance(how, Rule):
+        how = how.checked()
         return {name: (how, captures) for name, captures in chosen.items()}
     found: dict[str, tuple[Rule, Captures]] = {}
     matched_by: dict[str, str] = {}
-    for pattern, rule in how:
+    for pattern, unchecked in how:
+        rule = unchecked.checked()
         with about(bundle.origin.path):
             names = (matches if rule.optional else required_matches)(pattern, bundle.names())
         for name, captures in names.items():

@@ -89,7 +89,7 @@ def taken(bundle: Bundle, pick: Pick) -> Bundle:
     names, units = picked(bundle, pick), Units(bundle).by_weight
     weights = [units[name] for name in (*names, *followers(bundle, names, pick)) if name in units]
     names |= {name: NO_CAPTURES for unit in weights for name in unit.companions.values()}
-    kept = bundle.only({*names, *followers(bundle, names, pick)}, Results(names, chosen=True))
+    kept = bundle.only({*names, *followers(bundle, names, pick)}, Results.picked(names))
     return kept.narrowed_by("-t or --skip, in convert") if len(kept) < len(bundle) else kept
 
 
@@ -140,7 +140,7 @@ def picks_for(bundles: Sequence[Bundle], pick: Pick) -> list[Pick | None]:
 
 
 def untouched(bundle: Bundle) -> Bundle:
-    return bundle.holding(bundle.tensors, bundle.aliases, Results((), chosen=True))
+    return bundle.holding(bundle.tensors, bundle.aliases, Results.picked(()))
 
 
 def _all_in_one(bundles: Sequence[Bundle]) -> Bundle:
@@ -156,9 +156,7 @@ def looking_at(bundles: Sequence[Bundle], pick: Pick) -> list[Bundle]:
     if not pick.given or not bundles:
         return list(bundles)
     names = picked(_all_in_one(bundles), pick)
-    return [
-        b.holding(b.tensors, b.aliases, Results([n for n in b if n in names], chosen=True)) for b in bundles
-    ]
+    return [b.holding(b.tensors, b.aliases, Results.picked([n for n in b if n in names])) for b in bundles]
 
 
 def excluding(bundles: Sequence[Bundle], patterns: Sequence[str]) -> list[Bundle]:
@@ -172,6 +170,12 @@ def excluding(bundles: Sequence[Bundle], patterns: Sequence[str]) -> list[Bundle
     return [
         b if dropped.isdisjoint(b) else b.only({name for name in b if name not in dropped}) for b in bundles
     ]
+
+
+def _reported(new: list[str], bundle: Bundle, changed: Collection[str], pick: Pick) -> Results:
+    if not pick.given:
+        return Results(new, None)
+    return Results(new, [*new, *(name for name in picked(bundle, pick) if name not in changed)])
 
 
 def replaced(
@@ -193,14 +197,16 @@ def replaced(
             aliases.append((name, target))
     with about(bundle.origin.path):
         distinct([*tensors, *aliases], "make --as tell them apart, with {name} and {part}")
-    reported = Results([new for named in results.values() for new, _ in named], pick.given)
+    reported = _reported([new for named in results.values() for new, _ in named], bundle, results, pick)
     return bundle.holding(dict(tensors), dict(aliases), reported)
 
 
 def updated(bundle: Bundle, results: Mapping[str, Tensor], pick: Pick) -> Bundle:
     """Results under the names that they had."""
     if not bundle.aliases:  # nothing else can move, and this is most of the time for many small tensors
-        return bundle.holding({**bundle.tensors, **results}, {}, Results(list(results), pick.given))
+        return bundle.holding(
+            {**bundle.tensors, **results}, {}, _reported(list(results), bundle, results, pick)
+        )
     following = {alias: [alias] for alias in followers(bundle, results, pick)}
     return replaced(bundle, {name: [(name, tensor)] for name, tensor in results.items()}, following, pick)
 

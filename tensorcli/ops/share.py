@@ -14,7 +14,7 @@ from tensorcli.kernel.share import share_buffer, share_data
 from tensorcli.models.quantised import Units, parted
 from tensorcli.ops.hash import digests
 from tensorcli.ops.selection import EVERYTHING, Pick, followers, picked
-from tensorcli.syntax.patterns import required_matches
+from tensorcli.syntax.patterns import new_names, required_matches
 from tensorcli.tensor import Tensor
 from tensorcli.text import listed
 
@@ -67,13 +67,29 @@ def sharing(bundle: Bundle) -> Sharing:
     return Sharing(sharing_storage(bundle), groups, sum(bundle[g[0]].nbytes * (len(g) - 1) for g in groups))
 
 
+def ties_named(bundle: Bundle, new: str, old: str) -> dict[str, str]:
+    """Each new name, and its tensor. `old` is a pattern, and `new` a name that exists or else a template."""
+    names = bundle.names()
+    with about(bundle.origin.path):
+        if new in names:
+            found = dict.fromkeys(required_matches(old, names), new)
+        else:
+            found = new_names(old, new, names, bundle.origin.stem)
+        ties = {name: source for source, name in found.items()}
+        if len(ties) < len(found):
+            cause = f"a tie needs one tensor, but '{old}' matches {listed(found)}"
+            raise TensorError(cause, "for a tie to each, keep what differs, as in '{p}.new={p}.old'")
+    return ties
+
+
 def tie(bundle: Bundle, new: str, old: str, keep_shape: bool = False, discard: bool = False) -> Bundle:
     """Make `new` use the bytes of `old`: share_data for a new name, share_buffer for one that exists."""
-    with about(bundle.origin.path):
-        found = required_matches(old, bundle.names())
-        if len(found) > 1:
-            raise TensorError(f"a tie needs one tensor, but '{old}' matches {listed(found)}")
-    (old,) = found
+    for name, source in ties_named(bundle, new, old).items():
+        bundle = _tie_with_scales(bundle, name, source, keep_shape, discard)
+    return bundle
+
+
+def _tie_with_scales(bundle: Bundle, new: str, old: str, keep_shape: bool, discard: bool) -> Bundle:
     units = Units(bundle).by_weight
     giving, taking = units.get(old), units.get(new)
     if taking and (not giving or giving.companions.keys() != taking.companions.keys()):
@@ -105,7 +121,7 @@ def _tie(bundle: Bundle, new: str, old: str, keep_shape: bool, discard: bool) ->
         tied = _tied(bundle, {new: old})
     named = {*bundle.results(), new} - bundle.tensors.keys() | {new}
     names = [name for name in tied if name in tied.tensors or name in named]
-    return tied.holding(tied.tensors, tied.aliases, Results(names, chosen=True))
+    return tied.holding(tied.tensors, tied.aliases, Results.picked(names))
 
 
 def _loses_nothing(before: Tensor, after: Tensor) -> bool:

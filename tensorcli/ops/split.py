@@ -7,6 +7,7 @@ from tensorcli import limits
 from tensorcli.bundle import Bundle
 from tensorcli.errors import TensorError, about
 from tensorcli.kernel import split as kernel
+from tensorcli.kernel.integers import integer
 from tensorcli.kernel.layout import check_axis
 from tensorcli.models.quantised import Unit
 from tensorcli.ops.groups import parts_of
@@ -14,7 +15,7 @@ from tensorcli.ops.rules import Rule, Rules, assigned
 from tensorcli.ops.selection import EVERYTHING, Pick, acting_on, as_list, followers, replaced, with_units
 from tensorcli.syntax.numbers import parse_shares
 from tensorcli.syntax.patterns import Captures, matches
-from tensorcli.syntax.templates import Part, fields_in, fill
+from tensorcli.syntax.templates import Part, fields_in, tensor_name
 from tensorcli.tensor import Tensor
 from tensorcli.text import listed
 
@@ -30,13 +31,15 @@ class Cut(NamedTuple):
     into: Sequence[str] | None = None
 
     def checked(self) -> "Cut":
+        into = None if self.into is None else list(map(str, self.into))
         given = [f"--{way}" for way, value in zip(self._fields[:5], self) if value is not None]
-        if len(given) > 1 or not (given or self.into):
+        if len(given) > 1 or not (given or into):
             cause = f"{' and '.join(given)} cannot go together" if given else "say where to cut"
             raise TensorError(cause, "give one of --num, --sections, --at, --size, --ratio, or just --into")
-        if self.into and len(set(self.into)) < len(self.into):
-            raise TensorError(f"--into names a part twice: {listed(self.into, 10)}")
-        return self._replace(num=len(self.into)) if self.into and not given else self
+        if into and len(set(into)) < len(into):
+            raise TensorError(f"--into names a part twice: {listed(into, 10)}")
+        num = len(into) if into and not given else self.num
+        return self._replace(num=None if num is None else integer(num, "the number of parts"), into=into)
 
     def sizes(self, length: int, rule: Rule) -> list[list[int]]:
         """For each of the rule's groups, the size of each part."""
@@ -51,8 +54,9 @@ class Cut(NamedTuple):
         elif self.size is not None:
             sizes = kernel.sizes_of(length, self.size)
         else:
+            assert self.ratio is not None
             kernel.check_units([length], rule.unit)
-            units = kernel.ratio_sizes(length // rule.unit, parse_shares(self.ratio or ""))
+            units = kernel.ratio_sizes(length // rule.unit, parse_shares(self.ratio))
             sizes = [count * rule.unit for count in units]
         kernel.check_units(sizes, rule.unit)
         return [sizes]
@@ -66,6 +70,7 @@ class Pieces(NamedTuple):
     parts: list[Part]
     tensors: dict[str, list[Tensor]]
     captures: dict[str, Captures]
+    lengths: dict[int, str]  # of the axes that were cut, each with a tensor that has it
     companions: Mapping[str, tuple[Unit, str]] = {}  # of quantised weights: each one's unit and role
 
     def only(self, part: str | int) -> "Pieces":
@@ -116,7 +121,7 @@ class Pieces(NamedTuple):
             unit, role = self.companions[name]
             return unit.name_for(role, self._name(unit.weight, part, template))
         known = {"name": name, "stem": self.bundle.origin.stem, **self.captures.get(name, {})}
-        return fill(template, known | part.fields())
+        return tensor_name(template, name, known | part.fields())
 
 
 def split(bundle: Bundle, cut: Cut, how: Rule | Rules = Rule(), pick: Pick = EVERYTHING) -> Pieces:
@@ -129,11 +134,13 @@ def split(bundle: Bundle, cut: Cut, how: Rule | Rules = Rule(), pick: Pick = EVE
     if isinstance(how, Rule) and not pick.tensors:
         _check_paired(bundle, rules, how.axis)
     tensors: dict[str, list[Tensor]] = {}
+    lengths: dict[int, str] = {}
     quantised = {}  # where each such weight is cut
     for name, (rule, _) in rules.items():
         with acting_on(bundle, name):
             axis = check_axis(rule.axis, len(bundle[name].shape))
-            sizes = cut.sizes(bundle[name].shape[axis], rule)
+            lengths.setdefault(length := bundle[name].shape[axis], name)
+            sizes = cut.sizes(length, rule)
             tensors[name] = parts_of(bundle[name], axis, sizes)
             if name in units:
                 quantised[name] = axis, sizes
@@ -150,7 +157,8 @@ def split(bundle: Bundle, cut: Cut, how: Rule | Rules = Rule(), pick: Pick = EVE
     parts = [Part(number, total, cut.into[number] if cut.into else None) for number in range(total)]
     companions = {name: (unit, role) for unit in units.values() for role, name in unit.companions.items()}
     empty = any(not part.nbytes for name, each in tensors.items() if bundle[name].nbytes for part in each)
-    return Pieces(bundle.but(note="some parts are empty" * empty), pick, parts, tensors, captures, companions)
+    bundle = bundle.but(note="some parts are empty" * empty)
+    return Pieces(bundle, pick, parts, tensors, captures, lengths, companions)
 
 
 def _check_paired(bundle: Bundle, names: Iterable[str], axis: int) -> None:
@@ -165,6 +173,20 @@ def _check_paired(bundle: Bundle, names: Iterable[str], axis: int) -> None:
         cause = f"the tensors differ in length on axis {axis}, so their parts would not pair up: {told}"
         with about(bundle.origin.path):
             raise TensorError(cause, "pick the ones to split with -t (-t '*' for all), or give --rules")
+
+
+def check_in_step(inputs: Sequence[Pieces]) -> None:
+    """Files that are one dataset, as x.npy and y.npy are, must be cut at the same rows."""
+    lengths = {length: (each, name) for each in reversed(inputs) for length, name in each.lengths.items()}
+    if len(inputs) > 1 and len(lengths) > 1:
+        told = (
+            f"{each.bundle.origin.path}{f'::{name}' * (len(each.bundle) > 1)} has {length:,}"
+            for length, (each, name) in reversed(lengths.items())
+        )
+        raise TensorError(
+            f"the inputs differ in length, so their parts would not pair up: {listed(told, 3)}",
+            "if they are not one dataset, add --each to split them one by one",
+        )
 
 
 def _part_count(tensors: Mapping[str, list[Tensor]], cut: Cut) -> int:

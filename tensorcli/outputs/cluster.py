@@ -44,7 +44,7 @@ def fill_on(executor: Executor, files: Sequence[tuple[Output, str]]) -> int:
         except CancelledError:
             raise TensorError("the cluster was lost: its scheduler, or every worker, has gone") from None
         except Exception as error:  # whatever the executor says of a task that it could not run
-            hint = "every worker needs this version of tensorcli"
+            hint = "every worker needs this version of tensorcli, and so does a Dask scheduler"
             raise TensorError(f"the executor failed: {error!r}", hint) from error
 
 
@@ -101,7 +101,7 @@ def dask_executor(address: str) -> Iterator[Executor]:
     except (OSError, ValueError) as error:
         cause = f"cannot reach a Dask scheduler at {address}: {error}"
         raise TensorError(cause, "start one with `dask scheduler`, and give its tcp:// address") from None
-    with client:
+    try:
         try:
             client.wait_for_workers(1, timeout=WORKER_SECONDS)
         except TimeoutError:
@@ -113,6 +113,9 @@ def dask_executor(address: str) -> Iterator[Executor]:
             yield executor
         finally:
             finished.set()
+    finally:
+        with suppress(Exception):  # by now, the files may have been published
+            client.close()
 
 
 def _cancel_without_workers(client: Any, executor: Executor, finished: Event) -> None:

@@ -11,7 +11,7 @@ from tensorcli.errors import TensorError, about
 from tensorcli.formats.base import Format
 from tensorcli.storage.locations import folder_of, is_url, stem_of_folder
 from tensorcli.storage.sources import File
-from tensorcli.syntax.templates import Part, fields_in, file_safe, fill
+from tensorcli.syntax.templates import Part, check_path, fields_in, file_safe, fill
 
 STDOUT = "-"
 
@@ -86,6 +86,8 @@ def _resolve(destination: Destination, source_format: str, in_parts: bool) -> tu
         raise TensorError("the output path is empty, or holds a NUL", "write to stdout with -o -")
     if is_url(path):
         raise TensorError("an output cannot be a URL", "write a local file, or pipe -o - into an uploader")
+    if not os.path.lexists(path):
+        check_path(path, in_parts)
     if path != STDOUT and (path.endswith("/") or os.path.isdir(path)):
         folder = os.path.join(path, "")
         asked = formats.in_a_folder(source_format, asked, destination.max_shard_size is not None)

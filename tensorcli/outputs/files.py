@@ -3,6 +3,7 @@
 import os
 import stat
 
+from tensorcli import formats
 from tensorcli.bundle import Bundle
 from tensorcli.engine.inputs import sources_of
 from tensorcli.engine.streams import chunks
@@ -21,7 +22,7 @@ def file_output(place: Place, plan: Plan, may_patch: bool = True) -> Output:
     existing = os.fstat(1) if place.stdout else status_of(place.path)
     stream = place.stdout or (existing is not None and is_stream(place.path))
     if destination.twin and not format.holds_views:
-        check_twin(place, origin.format == format.name and not stream, plan)
+        check_twin(place, formats.same_files(origin.format, format) and not stream, plan)
         return output_at(place.path, twin_of(origin.sources[0], destination))
     bundle, request = fitted(place, plan), request_for(None if stream else place.path, destination)
     if may_patch and destination.path is None and origin.data_start is not None:

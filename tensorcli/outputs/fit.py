@@ -2,6 +2,7 @@
 
 from tensorcli.bundle import KINDS, Bundle
 from tensorcli.errors import TensorError, about
+from tensorcli.formats import SERIES
 from tensorcli.formats.base import Format
 from tensorcli.kernel.dtypes import SAFETENSORS_NAMES
 from tensorcli.models.quantised import Units
@@ -46,9 +47,10 @@ def _the_one_tensor(bundle: Bundle, format: Format) -> Bundle:
     if bundle.kind != "dense":
         raise _cannot_hold_kind(bundle, format)
     unit_hint = "; --as-stored takes a quantised weight without its scales" if Units(bundle) else ""
+    joining = "join them with concat; " if bundle.origin.format == SERIES else ""
     raise TensorError(
         f"a {format.name} file holds one tensor, but there are {len(picked):,}: {listed(picked) or 'none'}",
-        f"pick one with -t NAME; write a file for each with -o 'out/{{name}}.{format.name}' "
+        f"{joining}pick one with -t NAME; write a file for each with -o 'out/{{name}}.{format.name}' "
         f"(for a split's parts, {{i}}); or write .safetensors{unit_hint}",
     )
 

@@ -35,6 +35,8 @@ def check_plan(plan: Plan) -> None:
                 if plan.destination.path is not None:
                     cause = f"the output is an input ({source}), or a source of one"
                     raise TensorError(cause, "write to another name, or change an input with --in-place")
+                if not status.st_mode & stat.S_IWUSR and not plan.destination.force:
+                    raise TensorError("it is read-only", "write another file with -o, or add --force")
             elif not plan.destination.force and path not in streams:
                 raise TensorError("it already exists", FORCE_HINT)
             if path == STDOUT and path in streams and os.isatty(1):

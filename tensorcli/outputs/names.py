@@ -1,72 +1,75 @@
-"""Give a finished file its final name, without replacing what the user did not agree to lose."""
+"""Give finished files their final names: new names for a set of them, or an old name for one."""
 
+import errno
 import os
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from functools import partial
 
 from tensorcli.errors import TensorError, about
 from tensorcli.outputs.guards import FORCE_HINT
-from tensorcli.outputs.plan import Output
-from tensorcli.outputs.temporary import kept_mode
+from tensorcli.outputs.transaction import Transaction
 from tensorcli.storage import system
+from tensorcli.storage.locations import UNFINISHED
+
+# A FUSE mount may answer EIO for a call that it lacks. If the disk is really failing, the next call says so.
+NO_LINKS = {*system.UNSUPPORTED, errno.EIO, errno.EMLINK, errno.EACCES}
 
 
-def settle(output: Output, path: str) -> None:
-    """Synced before the rename, or a power cut could leave the name with neither the old nor the new."""
-    with about(output.path):
-        system.sync(path)
-        if output.predecessor and (mode := kept_mode(output)) is not None:
-            for owner in (output.predecessor.st_uid, -1):  # only root may give a file away
-                with suppress(OSError):
-                    os.chown(path, owner, output.predecessor.st_gid)
-                    break
-            with suppress(PermissionError):  # some filesystems have no modes
-                os.chmod(path, mode)
-
-
-def add_name(source: str, path: str) -> bool:
-    """Unlike a rename, a link fails if the name has been taken since the plan was made."""
+def linked(link: Callable[[], None]) -> bool:
+    """Make that link. False if the filesystem has none of its kind."""
     try:
-        os.link(source, path)
-    except FileExistsError:
-        return False
+        link()
     except OSError as error:
-        if error.errno not in system.UNSUPPORTED:
+        if error.errno not in NO_LINKS:
             raise
-        if os.path.lexists(path):
-            return False
-        os.rename(source, path)
+        return False
     return True
 
 
-class Namer:
-    """If one of a run's outputs cannot take its name, the names that the run added are taken back."""
+def remove(path: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(path)
 
-    def __init__(self, temporary: dict[str, str], may_replace: bool) -> None:
-        self.temporary, self.may_replace = temporary, may_replace
-        self.added: list[str] = []
 
-    def __enter__(self) -> "Namer":
-        return self
+def add_all(files: Mapping[str, str], leaders: Collection[str], transaction: Transaction) -> None:
+    """Names that are free. The leaders, which come last, are broken links until then.
 
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if error:
-            for path in self.added:
-                with suppress(OSError):
-                    os.unlink(path)
+    So whatever a kill leaves, a template or a glob that takes in the set meets a file that cannot be read.
+    """
+    held = set()
+    with about(None) as context:
+        try:
+            for path in leaders:
+                context.file = path
+                if linked(partial(os.symlink, UNFINISHED, path)):
+                    held.add(path)
+                    transaction.changed([path], "a broken link", partial(remove, path))
+            for path, temporary in files.items():
+                context.file = path
+                (os.replace if path in held else _add)(temporary, path)
+                transaction.changed([path], "new", partial(remove, path))
+        except FileExistsError:
+            if [other.casefold() for other in files].count(path.casefold()) > 1:
+                raise TensorError(
+                    "two outputs have this one name, on a filesystem that ignores case"
+                ) from None
+            cause = "it already exists: another run made it meanwhile, or was killed as it did"
+            raise TensorError(cause, FORCE_HINT) from None
 
-    def name(self, output: Output) -> None:
-        source = self.temporary[output.path]
-        with about(output.path):
-            if not output.existing:
-                if add_name(source, output.path):
-                    self.added.append(output.path)
-                    return
-                if not self.may_replace:
-                    raise TensorError("it already exists: another process made it meanwhile", FORCE_HINT)
-                if output.path.casefold() in map(str.casefold, self.added):
-                    raise TensorError("two outputs have this one name, on a filesystem that ignores case")
-            os.replace(source, output.path)
 
-    def commit(self) -> None:
-        """What has been named so far stays, whatever happens next."""
-        self.added.clear()
+def _add(temporary: str, path: str) -> None:
+    """Unlike a rename, a link fails if the name has been taken since the plan was made."""
+    if not linked(partial(os.link, temporary, path)):
+        if os.path.lexists(path):
+            raise FileExistsError
+        os.rename(temporary, path)
+
+
+def replace_one(path: str, temporary: str, transaction: Transaction) -> None:
+    old = f"{temporary}.old.tmp"
+    with about(path):
+        if kept := linked(partial(os.link, path, old, follow_symlinks=False)):
+            transaction.keeps([old], f"the old {path}, under a hidden name", partial(remove, old))
+        os.replace(temporary, path)
+    transaction.changed([path], "new", partial(os.replace, old, path) if kept else None)

@@ -2,10 +2,13 @@
 
 import os
 import stat
+from contextlib import suppress
+from functools import partial
 
 from tensorcli.errors import about
 from tensorcli.formats.base import Segment
 from tensorcli.outputs.plan import Patch
+from tensorcli.outputs.transaction import Transaction
 from tensorcli.storage import system
 from tensorcli.storage.ranges import Extent
 from tensorcli.storage.sources import File, Source
@@ -45,13 +48,31 @@ def _stays(data: list[Segment], file: File, at: int) -> bool:
     return at == file.size
 
 
-def apply(patch: Patch) -> None:
+def apply(patch: Patch, transaction: Transaction) -> None:
     if patch.data:
+        undo = partial(_restore, patch._replace(data=patch.file.read(patch.at, len(patch.data))))
         with about(patch.file.name):
-            # O_DSYNC waits for this sector alone; fsync would wait for all of a file that was just written.
-            fd = os.open(patch.file.path, os.O_WRONLY | os.O_DSYNC | os.O_NOFOLLOW)
-            try:
-                system.write_at(fd, [patch.data], patch.at)
-                system.flush_drive(fd)
-            finally:
-                os.close(fd)
+            fd = _open(patch.file)
+            # From here on, even a write that fails may have been applied.
+            transaction.changed([patch.file.name], "whole, and perhaps with its new header", undo)
+            _write(fd, patch)
+
+
+def _open(file: File) -> int:
+    # O_DSYNC waits for this sector alone; fsync would wait for all of a file that was just written.
+    return os.open(file.path, os.O_RDWR | os.O_DSYNC | os.O_NOFOLLOW)
+
+
+def _write(fd: int, patch: Patch) -> None:
+    try:
+        if os.pread(fd, len(patch.data), patch.at) != patch.data:
+            system.write_at(fd, [patch.data], patch.at)
+            system.flush_drive(fd)
+    finally:
+        os.close(fd)
+
+
+def _restore(old: Patch) -> None:
+    _write(_open(old.file), old)
+    with suppress(OSError):  # so that views of it are not stale
+        os.utime(old.file.path, ns=(os.stat(old.file.path).st_atime_ns, old.file.stamp.mtime_ns))

@@ -75,6 +75,8 @@ class Plan(NamedTuple):
     inputs: dict[Source, None]  # an ordered set
     notes: list[str]
     written_for: dict[Bundle, list[str]]  # the paths that each bundle goes to
+    # Without these, a set of files is plainly incomplete: a split's part 0, or else the first output.
+    leaders: dict[str, None]
 
     def removed(self) -> list[str]:
         return [path for group in self.groups for path in group.removed()]

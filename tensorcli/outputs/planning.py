@@ -13,7 +13,7 @@ from tensorcli.outputs.plan import Output, Plan
 
 def make_plan(bundles: Sequence[Bundle], destination: Destination) -> Plan:
     inputs = dict.fromkeys(source for bundle in bundles for source in bundle.origin.sources)
-    plan = Plan(destination, [], [], inputs, [], {bundle: [] for bundle in bundles})
+    plan = Plan(destination, [], [], inputs, [], {bundle: [] for bundle in bundles}, {})
     given = dict(zip(intact(bundles), bundles))
     placed = list(places(given, destination))
     for bundle, place in placed:
@@ -23,6 +23,9 @@ def make_plan(bundles: Sequence[Bundle], destination: Destination) -> Plan:
     for bundle, place in placed:
         with about(bundle.origin.path):
             outputs = planned[place] if planned and place in planned else [file_output(place, plan)]
+        leads = bundle.part.number == 0 if bundle.part else not plan.outputs
+        if leads and len(placed) > 1 and outputs and not outputs[-1].stream:
+            plan.leaders[outputs[-1].path] = None
         plan.outputs.extend(outputs)
         plan.written_for[given[bundle]] += [output.path for output in outputs]
     check_no_stale_parts([place for _, place in placed])

@@ -1,177 +1,176 @@
-"""Change several files of a folder at one instant, so that a loader finds all the old or all the new.
+"""Replace several files at one instant, so that a reader finds all the old or all the new.
 
-A hidden folder holds both sets, under old/ and new/, and a link, `current`, to one of the two. Each name is
-made a link through `current`, which changes nothing that can be read. One rename then turns `current` from
-old to new. Last, each name is given the file that it leads to. That same step finishes a switch, undoes one,
-and clears up after a run that was killed.
+Each of their folders gets a hidden one, which holds its files under old/ and new/, and a link, `current`, to
+one of the two. Each name is made a link through `current`, which changes nothing that can be read. Every
+`current` leads through one link, `turn`, in the first hidden folder, and one rename turns that from old to
+new. Last, each name is given the file that it leads to. That same step finishes a switch, undoes one, and
+clears up after a run that was killed.
+
+    p0.npy -> HIDDEN/current/p0.npy      FIRST/turn -> olds
+    HIDDEN/current -> FIRST/turn/2       FIRST/olds/2 -> HIDDEN/old
 """
 
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 
-from tensorcli.errors import TensorError, about
-from tensorcli.outputs.guards import FORCE_HINT
-from tensorcli.outputs.names import Namer
-from tensorcli.outputs.plan import Group
+from tensorcli.errors import about
+from tensorcli.outputs.names import linked, remove
+from tensorcli.outputs.transaction import Changes, Transaction
+from tensorcli.outputs.turns import Turns
 from tensorcli.storage import system
-from tensorcli.storage.locations import HIDDEN, SWITCH, is_switching
+from tensorcli.storage.locations import HIDDEN, SWITCH
 
 _SIDES = ("old", "new")
-Files = dict[str, str | None]
+_OUT = "../../"  # from a side, to the folder whose files it holds
 
 
-def switch(group: Group, namer: Namer) -> list[str]:
-    """Returns notes."""
-    with about(group.folder):
-        _clear_up_after_killed_runs(group.folder)
-        # Looked at again, now that it is this run's turn: another may have been here since the plan.
-        superseded = group.supersedes()
-        if superseded and not namer.may_replace:
-            raise TensorError("it already holds a checkpoint: another process made one meanwhile", FORCE_HINT)
-        # By their names in the folder, however their paths are spelt. A file with no temporary is removed.
-        files: Files = {os.path.relpath(path, group.folder): None for path in reversed(superseded)}
-        for output in group.outputs:
-            files.pop(name := os.path.relpath(output.path, group.folder), None)
-            files[name] = namer.temporary[output.path]
-        just_one = len(files) == len(group.outputs) == 1
-        if (
-            just_one
-            or not namer.may_replace
-            or not any(os.path.lexists(group.folder + name) for name in files)
-        ):
-            for output in group.outputs:
-                namer.name(output)
-            return []
-        namer.commit()
-        return _Switch(group.folder, f"{HIDDEN}{os.urandom(6).hex()}{SWITCH}").run(files)
+def switch(changes: Changes, folders: Mapping[str, str], transaction: Transaction) -> None:
+    """`folders` has the real path of each path's folder, and of any others that are to know of the switch."""
+    name = f"{HIDDEN}{os.urandom(6).hex()}{SWITCH}"
+    hidden = sorted({os.path.join(real, name) for real in folders.values()})
+    homes = {path: os.path.join(folders[os.path.dirname(path)], name) for path in changes}
+    transaction.keeps(
+        changes,
+        f"whole, but perhaps as links into {name}, which the next run that writes them clears up",
+        partial(_settle, hidden),
+    )
+    with about(next(reversed(changes))):
+        for folder in hidden:
+            for each in (folder, f"{folder}/old", f"{folder}/new"):
+                os.mkdir(each)
+        if linked(partial(_hold_old, hidden, homes)):
+            _at_one_instant(changes, hidden, homes, transaction)
+            return
+        for folder in hidden:
+            remove(f"{folder}/current")
+            for file in os.listdir(f"{folder}/old"):
+                os.unlink(f"{folder}/old/{file}")
+    _one_by_one(changes, homes, transaction)
 
 
-def _clear_up_after_killed_runs(folder: str) -> None:
-    with suppress(PermissionError), os.scandir(folder) as entries:
-        for entry in list(entries):
-            ours = entry.name.startswith(HIDDEN) and entry.name.endswith(SWITCH)
-            if ours and not entry.is_symlink() and os.path.islink(f"{entry.path}/current"):
-                _Switch(folder, entry.name).settle()
+def _held(home: str, side: str, path: str) -> str:
+    return f"{home}/{side}/{os.path.basename(path)}"
 
 
-class _Switch:
-    def __init__(self, folder: str, name: str) -> None:
-        self.folder, self.hidden = folder, folder + name
-        self.current, self.spare = f"{self.hidden}/current", f"{self.hidden}/next"
-
-    def run(self, files: Files) -> list[str]:
-        try:
-            if self._hold(files):
-                self._turn(list(files))
-            else:
-                self._one_by_one(list(files))
-        except OSError:
-            with suppress(OSError):
-                self.settle()
-            raise
-        try:
-            self._sync([])
-            self.settle()
-        except OSError:
-            try:
-                self.settle()
-            except OSError as error:  # the change has been made, and every file reads as it should
-                return [f"{self.hidden} could not be cleared up ({error.strerror}); the next run here will"]
-        return []
-
-    def _at(self, side: str, name: str) -> str:
-        os.makedirs(os.path.dirname(path := f"{self.hidden}/{side}/{name}"), exist_ok=True)
-        return path
-
-    def _hold(self, files: Files) -> bool:
-        """Put both sets in the hidden folder. False if the filesystem has no links to hold the old by."""
-        os.mkdir(self.hidden)
-        for name, temporary in files.items():
-            if temporary:
-                os.rename(temporary, self._at("new", name))
-        try:
-            os.symlink("old", self.current)
-            for name in files:
-                if os.path.islink(path := self.folder + name):
-                    os.symlink(os.path.realpath(path), self._at("old", name))
-                elif os.path.lexists(path):
-                    os.link(path, self._at("old", name))
-        except OSError as error:
-            if error.errno not in system.UNSUPPORTED:
-                raise
-            with suppress(FileNotFoundError):
-                os.unlink(self.current)
-            shutil.rmtree(f"{self.hidden}/old", ignore_errors=True)
-            return False
-        return True
-
-    def _turn(self, names: list[str]) -> None:
-        self._sync(names)
-        current = f"{os.path.realpath(self.hidden)}/current"
-        for name in names:
-            beside = os.path.realpath(os.path.dirname(self.folder + name))
-            self._link(os.path.relpath(f"{current}/{name}", beside), self.folder + name)
-        self._sync(names)
-        self._link("new", self.current)
-
-    def _link(self, target: str, path: str) -> None:
-        os.symlink(target, self.spare)
-        os.replace(self.spare, path)
-
-    def _one_by_one(self, names: list[str]) -> None:
-        """What a loader opens first goes first and comes back last, so that no mixture loads."""
-        moves = [(self.folder + name, self._at("old", name)) for name in reversed(names)]
-        moves += [(self._at("new", name), self.folder + name) for name in names]
-        done = []
-        try:
-            for source, target in moves:
-                if os.path.lexists(source):
-                    os.rename(source, target)
-                    done.append((source, target))
-        except OSError:
-            try:
-                for source, target in reversed(done):
-                    os.rename(target, source)
-            except OSError as error:
-                cause = (
-                    f"it is half replaced ({error.strerror}), and its missing files are in {self.hidden}/old"
-                )
-                raise TensorError(cause, "move them back") from None
-            raise
-
-    def settle(self) -> None:
-        """Give each name the file that it leads to, and remove the hidden folder."""
-        side = os.readlink(self.current) if os.path.islink(self.current) else ""
-        held = {each: self._names_in(each) for each in _SIDES}
-        names = held["old"] | held["new"]
-        for name in names if side in _SIDES else ():
-            path = self.folder + name
-            if is_switching(path) and os.path.basename(self.hidden) in os.readlink(path):
-                if name in held[side]:
-                    os.replace(f"{self.hidden}/{side}/{name}", path)
-                else:
-                    os.unlink(path)
-        for folder in {os.path.dirname(self.folder + name) for name in names}:
-            with suppress(OSError):
-                system.sync(folder)
-        if os.path.lexists(self.hidden):
-            shutil.rmtree(self.hidden)
-
-    def _names_in(self, side: str) -> set[str]:
-        top = f"{self.hidden}/{side}/"
-        walk = () if os.path.islink(top[:-1]) else os.walk(top, onerror=_unless_absent)
-        return {os.path.join(folder, file).removeprefix(top) for folder, _, files in walk for file in files}
-
-    def _sync(self, names: Iterable[str]) -> None:
-        """Or a power cut could keep a later step, and lose an earlier one."""
-        tops = (self.folder, *(f"{self.hidden}/{side}/" for side in _SIDES))
-        for folder in {self.hidden, *(os.path.dirname(top + name) for top in tops for name in names)}:
-            with suppress(FileNotFoundError, PermissionError):
-                system.sync(folder)
+def _hold_old(hidden: list[str], homes: Mapping[str, str]) -> None:
+    first = hidden[0]
+    os.symlink("olds", f"{first}/turn")
+    for side in _SIDES:
+        os.mkdir(sides := f"{first}/{side}s")
+        for number, folder in enumerate(hidden):
+            os.symlink(os.path.relpath(f"{folder}/{side}", sides), f"{sides}/{number}")
+    for number, folder in enumerate(hidden):
+        os.symlink(os.path.relpath(f"{first}/turn/{number}", folder), f"{folder}/current")
+    for path, home in homes.items():
+        if os.path.islink(path):
+            os.symlink(os.path.join(_OUT, os.readlink(path)), _held(home, "old", path))
+        elif os.path.lexists(path):
+            os.link(path, _held(home, "old", path))
 
 
-def _unless_absent(error: OSError) -> None:
-    if not isinstance(error, FileNotFoundError):
-        raise error
+def _at_one_instant(
+    changes: Changes, hidden: list[str], homes: Mapping[str, str], transaction: Transaction
+) -> None:
+    first, folders = hidden[0], list(map(os.path.dirname, hidden))
+    for path, temporary in changes.items():
+        if temporary:
+            os.rename(temporary, _held(homes[path], "new", path))
+    inside = (f"{folder}/{side}" for folder in hidden for side in _SIDES)
+    _sync([*inside, f"{first}/olds", f"{first}/news", *hidden, *folders])
+    for path, home in homes.items():
+        with about(path):
+            _link(home, _held(os.path.basename(home), "current", path), path)
+    _sync(folders)
+    _link(first, "news", f"{first}/turn")
+    undo = partial(_link, first, "olds", f"{first}/turn")
+    transaction.changed(changes, f"new, as links into {os.path.basename(first)}", undo)
+    _sync([first])
+
+
+def _link(home: str, target: str, path: str) -> None:
+    remove(spare := f"{home}/next")  # a try that failed half way leaves one
+    os.symlink(target, spare)
+    os.replace(spare, path)
+
+
+def _sync(folders: Iterable[str]) -> None:
+    """Or a power cut could keep a later step, and lose an earlier one."""
+    for folder in folders:
+        with suppress(PermissionError):
+            system.sync(folder)
+
+
+def _one_by_one(changes: Changes, homes: Mapping[str, str], transaction: Transaction) -> None:
+    """With no links, all the old go before any new comes. What a reader opens first is away the longest."""
+    for path in filter(os.path.lexists, reversed(changes)):
+        with about(path):
+            os.rename(path, old := _held(homes[path], "old", path))
+        state = f"moved to {os.path.basename(homes[path])}/old/ beside it, and to be moved back"
+        transaction.changed([path], state, partial(os.rename, old, path))
+    for path, temporary in changes.items():
+        if temporary:
+            with about(path):
+                os.rename(temporary, path)
+            state = f"new, with the old one in {os.path.basename(homes[path])}/old/ beside it"
+            transaction.changed([path], state, partial(os.rename, path, temporary))
+
+
+def _settle(hidden: Collection[str]) -> None:
+    """Give each name the file that it leads to, and remove the hidden folders, the first of them last."""
+    for folder in hidden:
+        side = _side_of(folder)
+        held = {each: _files_in(folder, each) for each in _SIDES}
+        for name in held["old"] | held["new"] if side else ():
+            path = os.path.join(os.path.dirname(folder), name)
+            if os.path.islink(path) and os.readlink(path) == _held(os.path.basename(folder), "current", name):
+                _put_back(folder, f"{folder}/{side}/{name}" if name in held[side] else None, path)
+    _sync(map(os.path.dirname, hidden))
+    for folder in reversed(list(hidden)):
+        for doomed in (f"{folder}/old", folder):
+            if os.path.isdir(doomed):
+                shutil.rmtree(doomed)
+
+
+def _put_back(home: str, file: str | None, path: str) -> None:
+    if file is None:
+        os.unlink(path)
+    elif os.path.islink(file):
+        _link(home, os.readlink(file).removeprefix(_OUT), path)
+    else:
+        os.replace(file, path)
+
+
+def _side_of(folder: str) -> str:
+    """Empty if `current` leads to neither."""
+    inside, side = os.path.split(os.path.realpath(f"{folder}/current"))
+    return side if inside == folder and side in _SIDES else ""
+
+
+def _files_in(folder: str, side: str) -> set[str]:
+    with suppress(FileNotFoundError):
+        return set() if os.path.islink(f"{folder}/{side}") else set(os.listdir(f"{folder}/{side}"))
+    return set()
+
+
+def clear_up_after_killed_runs(folder: str, turns: Turns) -> None:
+    """`folder` is a real path. The other folders of a switch are cleared up with it."""
+    with suppress(PermissionError):
+        for name in os.listdir(folder):
+            here = os.path.join(folder, name)
+            if not (name.startswith(HIDDEN) and name.endswith(SWITCH)) or os.path.islink(here):
+                continue
+            if _side_of(here):
+                first = os.path.normpath(os.path.join(here, os.readlink(f"{here}/current"), _OUT))
+                turns.take(os.path.dirname(first))  # its run may be alive, and have no lock on this folder
+                _settle(sorted({here, *_folders_of_switch(first, name)}, key=first.__ne__))
+            elif not _files_in(here, "old"):
+                shutil.rmtree(here, ignore_errors=True)
+
+
+def _folders_of_switch(first: str, name: str) -> list[str]:
+    """A folder from elsewhere may hold any links, so only what bears the switch's name counts."""
+    olds = (os.path.realpath(f"{first}/olds/{number}") for number in _files_in(first, "olds"))
+    return [each for each in map(os.path.dirname, olds) if os.path.basename(each) == name and _side_of(each)]

@@ -1,5 +1,6 @@
 """Outputs are written under hidden names beside their final ones. However a run ends, those are removed."""
 
+import errno
 import os
 import signal
 import stat
@@ -10,6 +11,7 @@ from itertools import count
 
 from tensorcli.errors import about
 from tensorcli.outputs.plan import Output
+from tensorcli.storage import system
 from tensorcli.storage.locations import HIDDEN
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -84,3 +86,19 @@ def create(path: str, output: Output) -> int:
     return os.open(
         path, os.O_RDWR | os.O_CREAT | os.O_EXCL, output.mode if mode is None else mode & 0o707 | 0o600
     )
+
+
+def make_durable(output: Output, path: str) -> None:
+    """Synced before the rename, or a power cut could leave the name with neither the old nor the new."""
+    with about(output.path):
+        system.sync(path)
+        if output.predecessor and (mode := kept_mode(output)) is not None:
+            for owner in (output.predecessor.st_uid, -1):  # only root may give a file away
+                with suppress(OSError):
+                    os.chown(path, owner, output.predecessor.st_gid)
+                    break
+            try:
+                os.chmod(path, mode)
+            except OSError as error:  # some filesystems have no modes
+                if error.errno not in {*system.UNSUPPORTED, errno.EACCES}:
+                    raise

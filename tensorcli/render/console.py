@@ -59,7 +59,8 @@ def say(text: str, label: str = "") -> None:
         line = textwrap.fill(
             line, columns, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
         )
-    print(line, file=sys.stderr)
+    with suppress(OSError):  # the exit code tells what became of the files, not of this line
+        print(line, file=sys.stderr)
 
 
 def silence_libraries() -> None:

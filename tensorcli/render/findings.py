@@ -30,15 +30,22 @@ def stats_table(tensors: Mapping[str, Tensor], found: "Mapping[str, Stats]") -> 
         Column("histogram", style="green"),
     ]
     rows = [
-        [
-            name,
-            tensors[name].dtype.name,
-            *(_number(getattr(stats, n)) for n in numbers),
-            _spark(stats.histogram),
+        [label, dtype, *(_number(getattr(stats, n)) for n in numbers), _spark(stats.histogram)]
+        for name, whole in found.items()
+        for label, dtype, stats in [
+            (name, tensors[name].dtype.name, whole),
+            *((f"{name}[{field}]", "", stats) for field, stats in whole.fields.items()),
         ]
-        for name, stats in found.items()
     ]
     return table(columns, rows)
+
+
+def stats_record(stats: "Stats") -> Fields:
+    record = {key: value for key, value in stats._asdict().items() if key not in ("fields", "unexamined")}
+    fields = {name: stats_record(each) for name, each in stats.fields.items()}
+    return record | {
+        key: value for key, value in (("fields", fields), ("unexamined", stats.unexamined)) if value
+    }
 
 
 def _spark(counts: tuple[int, ...]) -> str:

@@ -4,7 +4,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import groupby
 
 from tensorcli.bundle import Bundle
 from tensorcli.kernel.layout import Layout
@@ -12,6 +11,7 @@ from tensorcli.render import console
 from tensorcli.render.console import Line
 from tensorcli.render.table import Column, table
 from tensorcli.storage.ranges import Storage
+from tensorcli.syntax import ranges
 from tensorcli.tensor import Computed, Tensor
 from tensorcli.text import counted, listed, shortened, size_text, tuple_text
 
@@ -70,18 +70,10 @@ def folded(rows: Sequence[tuple[str, ...]]) -> list[tuple[str, ...]]:
             masked = (*pieces[:at], "", *pieces[at + 1 :]) if at < len(pieces) else pieces
             groups[masked, rest] += map(int, pieces[at : at + 1])
         split = [
-            ((*pieces[:at], _ranges(numbers), *pieces[at + 1 :]) if numbers else pieces, rest)
+            ((*pieces[:at], ranges.spelt(numbers), *pieces[at + 1 :]) if numbers else pieces, rest)
             for (pieces, rest), numbers in groups.items()
         ]
     return [("".join(pieces), *rest) for pieces, rest in split]
-
-
-def _ranges(numbers: list[int]) -> str:
-    runs = [
-        [n for _, n in run] for _, run in groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])
-    ]
-    text = ",".join(f"{run[0]}..{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
-    return text if len(numbers) == 1 else f"{{{text}}}"
 
 
 def title(bundle: Bundle) -> Line:

@@ -3,17 +3,16 @@
 import json
 import math
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import islice
 from json.encoder import encode_basestring_ascii as quoted
 
 from tensorcli.bundle import Bundle
-from tensorcli.errors import TensorError
+from tensorcli.errors import TensorError, about
 from tensorcli.kernel.layout import Layout
-from tensorcli.render import console
 from tensorcli.tensor import Tensor
-from tensorcli.text import nearest
+from tensorcli.text import nearest, printable
 
 Fields = Mapping[str, object]
 Entry = tuple[
@@ -29,6 +28,8 @@ def plain(value: object) -> object:
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
+    if getattr(value, "ndim", 0):  # a record's field may be an array, whose text would be abbreviated
+        return plain(value.tolist())  # type: ignore[attr-defined]
     return value if isinstance(value, int | str | None) else str(value)
 
 
@@ -71,11 +72,15 @@ def _head(bundle: Bundle) -> Fields:
     return {**described, "metadata": bundle.metadata, "aliases": bundle.aliases, "written": []}
 
 
+def _opening(bundle: Bundle, added: Fields | None = None) -> str:
+    return json.dumps({**_head(bundle), **(added or {})})[:-1] + ', "tensors": ['
+
+
 def print_bundle(bundle: Bundle, entries: Iterable[Entry] | None = None, added: Fields | None = None) -> None:
     """One line, written in pieces, so that 100,000 tensors are never all in memory as text."""
     if entries is None:
         entries = ((name, tensor, None) for name, tensor in bundle.results().items())
-    sys.stdout.write(json.dumps({**_head(bundle), **(added or {})})[:-1] + ', "tensors": [')
+    sys.stdout.write(_opening(bundle, added))
     records, separator = map(_tensor_json, entries), ""
     while batch := ", ".join(islice(records, 1000)):
         sys.stdout.write(separator + batch)
@@ -83,20 +88,34 @@ def print_bundle(bundle: Bundle, entries: Iterable[Entry] | None = None, added: 
     sys.stdout.write("]}\n")
 
 
+def print_values(bundle: Bundle, entries: Iterable[tuple[str, Tensor, Iterable[str]]]) -> None:
+    """Each tensor comes with the text of its values. After an error, what was printed is not valid JSON."""
+    sys.stdout.write(_opening(bundle))
+    for number, (name, tensor, texts) in enumerate(entries):
+        sys.stdout.write(", " * bool(number) + _tensor_json((name, tensor, None))[:-1] + ', "values": ')
+        with about(bundle.origin.path, name):
+            for text in texts:
+                with about("stdout"):
+                    sys.stdout.write(text)
+        sys.stdout.write("}")
+    sys.stdout.write("]}\n")
+
+
 TENSOR_FIELDS = "name dtype shape strides byte_strides byte_offset file_offset nbytes contiguous storage"
 
 
-def print_field(bundle: Bundle, field: str) -> None:
-    """Bare, for the shell's `read`: a line for each tensor, or one for a field of the file."""
-    fields = [*TENSOR_FIELDS.split(), "path", "format", "kind", "metadata", "aliases"]
-    if field not in fields:
-        raise TensorError(
-            f"there is no field '{field}'", f"--get takes {', '.join(nearest(field, fields) or fields)}"
-        )
+def print_fields(bundle: Bundle, wanted: Sequence[str]) -> None:
+    """Bare, for the shell's `read`: a line for each tensor, or one if all are fields of the file."""
+    head, of_tensors = _head(bundle), TENSOR_FIELDS.split()
+    fields = [*of_tensors, "path", "format", "kind", "metadata", "aliases"]
+    for field in wanted:
+        if field not in fields:
+            hint = f"--get takes {', '.join(nearest(field, fields) or fields)}"
+            raise TensorError(f"there is no field '{field}'", hint)
     tensors = (json.loads(_tensor_json((name, tensor, None))) for name, tensor in bundle.results().items())
-    console.show(
-        _bare(record[field]) for record in (tensors if field in TENSOR_FIELDS.split() else [_head(bundle)])
-    )
+    for record in tensors if any(field in of_tensors for field in wanted) else [{}]:
+        values = (record[field] if field in of_tensors else head[field] for field in wanted)
+        sys.stdout.write("\t".join(printable(_bare(value)) for value in values) + "\n")
 
 
 def _bare(value: object) -> str:

@@ -1,40 +1,57 @@
-"""show: values as numpy prints them."""
+"""show: values as numpy prints them, or as JSON."""
 
-from collections.abc import Iterator
-from typing import Any
+import json
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from tensorcli.engine.convert import Array
 from tensorcli.errors import TensorError
-from tensorcli.ops.show import EDGE, Excerpt
+from tensorcli.ops.show import EDGE, Excerpt, Piece
 from tensorcli.render import console
 from tensorcli.render.console import Line
-from tensorcli.render.records import Fields
+from tensorcli.render.records import plain
 from tensorcli.tensor import Tensor
 from tensorcli.text import tuple_text
 
 
-def _printable_values(excerpt: Excerpt) -> Any:
-    values = excerpt.values
-    return values if values.dtype.type.__module__ == "numpy" else values.astype(np.float32)
+def heading(name: str, tensor: Tensor) -> Line:
+    return [(name, "cyan"), (f"  {tensor.dtype} {tuple_text(tensor.shape)}", "dim")]
 
 
-def value_lines(name: str, tensor: Tensor, excerpt: Excerpt) -> Iterator[Line]:
-    yield [(name, "cyan"), (f"  {tensor.dtype} {tuple_text(tensor.shape)}", "dim")]
-    threshold = 0 if any(excerpt.abbreviated) else excerpt.values.size
+def _as_numpy_prints(values: Array, abbreviated: bool = False, indent: int = 0) -> str:
+    if values.dtype.type.__module__ != "numpy":
+        values = values.astype(np.float32)
+    threshold = 0 if abbreviated else 2**62
     try:
-        text = np.array2string(
-            _printable_values(excerpt), console.width(), threshold=threshold, edgeitems=EDGE
+        return np.array2string(
+            values, console.width(), prefix=" " * indent, threshold=threshold, edgeitems=EDGE
         )
     except (ValueError, SystemError) as error:  # dates with no unit, or text that is not Unicode
-        raise TensorError(f"numpy cannot print the values of '{name}': {error}") from None
-    yield from text.split("\n")
+        raise TensorError(f"numpy cannot print its values: {error}") from None
 
 
-def value_fields(excerpt: Excerpt) -> Fields:
-    """On each abbreviated axis, `values` holds the first three and the last three."""
-    values = _printable_values(excerpt)
-    axes = [axis for axis, short in enumerate(excerpt.abbreviated) if short]
-    for axis in axes:
-        values = np.delete(values, EDGE, axis)
-    return {"abbreviated_axes": axes, "values": values.tolist()}
+def excerpt_lines(excerpt: Excerpt) -> list[str]:
+    return _as_numpy_prints(excerpt.values, any(excerpt.abbreviated)).split("\n")
+
+
+def piece_lines(piece: Piece) -> list[str]:
+    """Each piece has column widths of its own. As in numpy, blank lines part matrices and higher blocks."""
+    values, axis, opens, closes = piece
+    text = _as_numpy_prints(values, indent=axis)
+    if not values.ndim:
+        return text.split("\n")
+    gap = 0 if closes > axis else values.ndim + closes - 2
+    return (("[" * opens).rjust(axis + 1) + text[1:-1] + "]" * closes + "\n" * gap).split("\n")
+
+
+def json_texts(pieces: Iterable[Piece]) -> Iterator[str]:
+    """Together, they are nested lists."""
+    for number, (values, _, opens, closes) in enumerate(pieces):
+        kind = values.dtype.kind
+        ready = kind in "biuU" or (kind == "f" and values.itemsize <= 8 and np.isfinite(values).all())
+        try:
+            text = json.dumps(values.tolist() if ready else plain(values.tolist()))
+        except (ValueError, SystemError) as error:
+            raise TensorError(f"numpy cannot read its values: {error}") from None
+        yield ", " * bool(number) + "[" * opens + (text[1:-1] if values.ndim else text) + "]" * closes

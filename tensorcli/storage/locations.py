@@ -5,12 +5,13 @@ import stat
 from collections.abc import Collection
 from typing import Protocol
 
-from tensorcli.errors import TensorError, about
+from tensorcli.errors import DamagedFile, TensorError, about
 from tensorcli.storage.sources import File, Source, open_regular, spool
 
 # Outputs are written under names that start so. While several change as one, each is for a moment a link
 # into a hidden folder that ends in SWITCH (see outputs/switchover.py).
 HIDDEN, SWITCH = ".tensorcli-", ".switch"
+UNFINISHED = f"{HIDDEN}{SWITCH}/unfinished"  # where a link leads that holds a name for a file yet to come
 
 
 class Folder(Protocol):
@@ -73,7 +74,13 @@ def locate(location: str) -> Source | Folder:
         return remote.locate(location)
     if "\0" in location:
         raise TensorError("a path cannot hold a NUL character")
-    status = os.stat(location)
+    try:
+        status = os.stat(location)
+    except FileNotFoundError:
+        if not is_switching(location):
+            raise
+        cause = "the run that writes it has not finished, so its set of files is incomplete"
+        raise DamagedFile(cause, "if that run was killed, run it again with --force") from None
     if stat.S_ISREG(status.st_mode):
         return File(location, status)
     if stat.S_ISDIR(status.st_mode):

@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator
 from typing import Any
 
 from tensorcli.errors import DamagedFile, about
-from tensorcli.storage.sources import File, Source
+from tensorcli.storage.sources import Source
 from tensorcli.storage.system import keep_freed_blocks
 
 CHUNK = 1 << 20
@@ -51,14 +51,13 @@ def place_of(storage: Storage) -> object:
     """Equal for the same bytes, however often and through whichever view their file was opened."""
     if not isinstance(storage, Extent):
         return storage
-    source = storage.source
-    return source.identity if isinstance(source, File) else source.name, storage.start, storage.size
+    return storage.source.identity, storage.start, storage.size
 
 
 class Member(Storage):
     """A zip member's bytes after a header of `skip`. They come only in order, and end with a CRC check."""
 
-    __slots__ = ("crc", "method", "name", "skip", "stored")
+    __slots__ = ("crc", "method", "name", "skip", "sound", "stored")
 
     def __init__(self, name: str, stored: Extent, method: int, size: int, crc: int, skip: int = 0) -> None:
         self.name = name
@@ -67,6 +66,7 @@ class Member(Storage):
         self.size = size - skip
         self.crc = crc
         self.skip = skip
+        self.sound = False  # it has passed that check, which holds for as long as its source is unchanged
 
     @property
     def label(self) -> str:
@@ -88,6 +88,7 @@ class Member(Storage):
                     f"its bytes are damaged: their CRC is {crc:08x}, but the archive records {self.crc:08x}",
                     "fetch or copy the file again",
                 )
+        self.sound = True
 
     def _unchecked(self, step: int) -> Iterator[memoryview]:
         if not self.method:

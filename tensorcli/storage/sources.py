@@ -38,6 +38,11 @@ class Source(ABC):
     gap = 8 * 1024  # reading across a gap this wide costs no more than a second read
     _head = b""
 
+    @property
+    def identity(self) -> object:
+        """Equal for one file, however often it was opened."""
+        return self
+
     @abstractmethod
     def read_runs(self, offsets: Sequence[int], length: int, into: memoryview) -> None:
         """Read the `length` bytes at each offset into its slot of `into`."""
@@ -115,7 +120,11 @@ class File(LocalSource):
         self.path = name if name[0] == "/" else f"{os.getcwd()}/{name}"
         self.stamp = Stamp.of(status)
         self.size = status.st_size
-        self.identity = (status.st_dev, status.st_ino)
+        self._device = status.st_dev
+
+    @property
+    def identity(self) -> object:
+        return self._device, self.stamp.inode
 
     def descriptor(self) -> Descriptor:
         return _open(self)

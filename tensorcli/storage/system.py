@@ -29,7 +29,7 @@ class EndedEarly(OSError):
 
 
 @cache
-def _libc() -> Any:
+def libc() -> Any:
     import ctypes
 
     return ctypes.CDLL(None, use_errno=True)
@@ -38,7 +38,7 @@ def _libc() -> Any:
 def _call_libc(function: str, *arguments: object) -> None:
     import ctypes
 
-    while getattr(_libc(), function)(*arguments):
+    while getattr(libc(), function)(*arguments):
         if (code := ctypes.get_errno()) != errno.EINTR:
             raise OSError(code, os.strerror(code))
 

@@ -60,7 +60,18 @@ def parse_shares(shares: str | Sequence[float]) -> "list[Fraction]":
     words = re.split(r" ?[,:] ?| ", " ".join(_unbracketed(text).replace("%", "").split()))
     if not all(re.fullmatch(_DECIMAL, word) for word in words):
         raise _unreadable(text, "shares of 0 or more", "80,10,10 or 0.8,0.2")
-    return [Fraction(word) for word in words]
+    found = [Fraction(word) for word in words]
+    # 0.8 and 80% are shares of a stated whole, so the parts have to come to about that.
+    whole = 100 if "%" in text else 1 if 0 < max(found) < 1 else None
+    total = float(sum(found))
+    if len(found) == 1 or (whole and abs(total - whole) > whole / 50):
+        rest, sign = (whole or 100) - total, "%" * ("%" in text)
+        mended = ",".join(word + sign for word in (*words, f"{rest:g}")) if rest > 0 else "80,20"
+        fault = "is only one share" if len(found) == 1 else f"sums to {total:g}{sign}"
+        raise TensorError(
+            f"the ratio {shortened(text)} {fault}", f"give every part's, as in --ratio {mended}"
+        )
+    return found
 
 
 @lru_cache(maxsize=16)

@@ -4,12 +4,13 @@ import re
 from collections.abc import Collection, Mapping
 
 from tensorcli.errors import TensorError
+from tensorcli.syntax import ranges
+from tensorcli.syntax.templates import tensor_name
 from tensorcli.text import listed, nearest, shortened
 
 Captures = Mapping[str, str]
 NO_CAPTURES: Captures = {}
-_RANGE = r"[0-9]{1,4}(?:\.\.[0-9]{1,4})?"
-_TOKEN = rf"\{{{_RANGE}(?:,{_RANGE})*\}}|" r"\{[A-Za-z_][A-Za-z0-9_]*\}|\[!?[^\[\]]+\]|."
+_TOKEN = rf"{ranges.spelling(4)}|" r"\{[A-Za-z_][A-Za-z0-9_]*\}|\[!?[^\[\]]+\]|."
 
 
 def matches(pattern: str, names: Collection[str]) -> dict[str, Captures]:
@@ -41,6 +42,17 @@ def stars_as_words(pattern: str) -> str:
     return head + "".join(f"{{_{number}}}{text}" for number, text in enumerate(rest, 1))
 
 
+def new_names(pattern: str, template: str, names: Collection[str], stem: str) -> dict[str, str]:
+    """For each name that fits the pattern, what the template makes of it."""
+    found = required_matches(pattern, names)
+    if pattern not in names and 0 < template.count("*") <= pattern.count("*"):  # as in 'old.*=new.*'
+        found, template = matches(stars_as_words(pattern), names), stars_as_words(template)
+    return {
+        name: tensor_name(template, name, {"name": name, "stem": stem, **captures})
+        for name, captures in found.items()
+    }
+
+
 def _compile(pattern: str, classes: bool) -> re.Pattern[str]:
     """A regex for the name spelt backwards.
 
@@ -52,8 +64,7 @@ def _compile(pattern: str, classes: bool) -> re.Pattern[str]:
         if token == "*":
             chunks.append([".*?", ""])
         elif token[0] == "{" and token[1:2].isdigit():  # {0..11}, as info prints it
-            ends = [span.split("..") for span in token[1:-1].split(",")]
-            numbers = sorted({n for end in ends for n in range(int(end[0]), int(end[-1]) + 1)}, reverse=True)
+            numbers = sorted({n for span in ranges.parse(token) for n in span}, reverse=True)
             chunks[-1][1] += f"(?:{'|'.join(str(number)[::-1] for number in numbers) or '(?!)'})"
         elif token[0] == "{" and len(token) > 1:
             chunks.append([f"(?P<{token[1:-1]}>.*?)", ""])

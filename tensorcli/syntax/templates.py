@@ -8,7 +8,9 @@ from typing import NamedTuple
 from tensorcli.errors import TensorError
 from tensorcli.text import shortened
 
-_FIELD = re.compile(r"\{\{|\}\}|\{([A-Za-z_][A-Za-z0-9_]*)(?::([^{}]*))?\}")
+_FIELD = re.compile(r"\{\{|\}\}|\{([A-Za-z_][A-Za-z0-9_]*)(?::([^{}]*))?\}|\{[^{}]*\}|[{}]")
+# What stands for something in a glob, in sed or in Python's re, and would be written here as it is.
+_FOREIGN = re.compile(r"[*?]|\\[0-9]|\\g<|\$[0-9]")
 
 
 class Part(NamedTuple):
@@ -42,21 +44,46 @@ def fill(template: str, values: Mapping[str, str | Part]) -> str:
 
     def value_of(match: re.Match[str]) -> str:
         field, spec = match.groups()
-        if field is None:
+        if match[0] in ("{{", "}}"):
             return match[0][0]
         if field not in values:
-            known = ", ".join(f"{{{name}}}" for name in values)
-            cause = f"{{{field}}} in '{shortened(template, 200)}' stands for nothing here"
-            raise TensorError(
-                cause,
-                f"here it can hold {known}; a split adds {{i}} and {{part}}; {{{{ is a brace",
-            )
+            raise _stands_for_nothing(match[0], template, values)
         if spec and not re.fullmatch(r"0?[0-9]{0,2}d?", spec):
             raise TensorError(f"cannot read the width in '{shortened(match[0])}'", "write it like {i:03d}")
         value = values[field]
         return value if isinstance(value, str) else format(value, spec or "")
 
     return _FIELD.sub(value_of, template)
+
+
+def _stands_for_nothing(text: str, template: str, values: Mapping[str, object]) -> TensorError:
+    known = ", ".join(f"{{{name}}}" for name in values if not re.fullmatch("_[0-9]+", name))
+    hints = [f"here it can hold {known}", *["a split adds {i} and {part}"] * ("i" not in values)]
+    if re.match(r"\{\w+ *[-+*/%]", text):
+        hints.insert(0, "a template does no arithmetic")
+    if text[0] in "{}":
+        hints.append("{{ and }} are braces")
+    else:
+        hints.append("a {word} in the pattern keeps its text for here")
+    cause = f"{shortened(text)} in '{shortened(template, 200)}' stands for nothing here"
+    return TensorError(cause, "; ".join(hints))
+
+
+def tensor_name(template: str, old: str, values: Mapping[str, str | Part]) -> str:
+    """`fill`, for a new name of the tensor `old`. A wildcard is text only if that name had it too."""
+    name = fill(template, values)
+    for mark in _FOREIGN.findall(template):
+        if mark not in old:
+            raise _stands_for_nothing(mark, template, values)
+    return name
+
+
+def check_path(template: str, in_parts: bool) -> None:
+    """A glob, or printf's or the shell's way to number files, would name one file as it is typed."""
+    file, numbered = template.rstrip("/").rpartition("/")[2], fields_in(template).keys() & {"i", "part"}
+    if mark := re.search(r"\*|%(0[0-9])?d|\$i\b" if in_parts and not numbered else r"\*", file):
+        cause = f"{mark[0]} in '{shortened(template, 200)}' stands for nothing here"
+        raise TensorError(cause, "write {i} for the part, {name} for the tensor, or {stem} for the input")
 
 
 def number_in(path: str, numbered: str) -> str | None:

@@ -86,3 +86,27 @@ def test_closed_standard_streams():
     assert shell("tensorcli convert a.npy -o - >&-").returncode == 2
     assert shell("tensorcli view /dev/fd/3 --slice :1 --in-place 3<a.npy").returncode == 2
     holds("a.npy", counting(6))
+
+
+def test_an_option_given_twice_is_not_half_ignored(cli):
+    np.save("a.npy", np.zeros((4, 2), "f4"))
+    cli.refuses("split a.npy --at 1 --at 3 -o '{i}.npy'", "--at takes one value", "1, 3")
+    cli.refuses("convert a.npy -o x.npy --output=y.npy", "x.npy, y.npy")
+    cli("view a.npy -T -T -q -q --format npy --format npy -o x")
+    assert cli("info a.npy --get shape --get path --get dtype") == "4 2\ta.npy\tfloat32\n"
+
+
+def test_accents_in_the_c_locale():
+    np.savez("é.npz", ü=counting(2), other=counting(3))
+    done = shell(
+        "echo é.npz | LC_ALL=C PYTHONUTF8=0 tensorcli convert --files-from - -t ü -o '{stem}{name}.npy'"
+    )
+    assert done.returncode == 0, done.stderr
+    holds("éü.npy", counting(2))
+
+
+@pytest.mark.parametrize("use", ["from tensorcli.__main__ import main; main()", "tensorcli.open"])
+def test_windows_is_told_what_it_needs(use):
+    program = f"import sys, tensorcli; sys.platform = 'win32'; sys.modules['fcntl'] = None; {use}"
+    done = subprocess.run([sys.executable, "-c", program, "--version"], capture_output=True, text=True)
+    assert done.returncode and "inside WSL" in done.stderr.splitlines()[0 if "main" in use else -1]

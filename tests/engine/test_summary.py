@@ -66,3 +66,13 @@ def test_the_histogram_is_exact_when_small_and_close_when_sampled():
 def test_long_doubles_past_float64_are_refused(cli):
     np.save("a.npy", np.array([1, "1e400"], "longdouble"))
     cli.refuses("stats a.npy", "a.npy", "tensor 'a'", "beyond the range of float64")
+
+
+@pytest.mark.parametrize(("first", "dtype"), [(2**62, "i8"), (-(2**63), ">i8"), (2**64 - 1000, "u8")])
+def test_large_integers_keep_their_spread(first, dtype, shrink):
+    shrink(8)
+    for steps in (np.arange(3), np.random.default_rng(0).integers(1000, size=5000)):
+        stats = stats_of(np.array([first + int(step) for step in steps], dtype))
+        assert (stats.std, stats.mean) == pytest.approx((steps.std(), first + steps.mean()), rel=1e-12)
+        assert sum(stats.histogram) == len(steps) and stats.histogram[5]
+    assert stats_of(np.array([-(2**63), 2**63 - 1])).std == 2.0**63

@@ -26,7 +26,7 @@ def torch_archive():
         (pickle.dumps({"w": 1}, 2), "pickle"),
         (pickle.dumps({"w": 1}, 5), "pickle"),
         (torch_archive(), "torch.save"),
-        (gzip.compress(b"x", mtime=0), "zcat"),
+        (gzip.compress(b"x", mtime=0), "gzip -d"),
         (b"\x93NUM", "truncated"),
         (b"\x50\0\0\0\0\0\0\0", "truncated"),
         (b'\x50\0\0\0\0\0\0\0{"w":', "truncated"),

@@ -1,12 +1,17 @@
-"""Any input gives a result or our own error."""
+"""Any input gives a result or our own error, and for safetensors, the official reader's verdict."""
 
+import itertools
 import json
 import random
 import re
+from pathlib import Path
 
 import pytest
+import safetensors
 
+import tensorcli as tc
 from fuzz.parsers import NAMES, check, prepare
+from tests.support import entry, safetensors_bytes
 
 TOKENS = [
     b"0",
@@ -85,3 +90,49 @@ def test_mutated_json(parser):
         text = json.dumps(mutate_json(rng, json.loads(seed[8:end] if end else seed))).encode()
         outcomes.add(check(parser, len(text).to_bytes(8, "little") + text + seed[end:] if end else text))
     assert outcomes == {True, False}
+
+
+# Each layout comes twice, since the second time it is looked up and not worked out.
+TWINS = {
+    "__metadata__": {"k": "v"},
+    **{f"a{n}": entry("U8", [2, 1], 2 * n, 2 * n + 2) for n in range(2)},
+    **{f"b{n}": entry("U8", [], 4 + n, 5 + n) for n in range(2)},
+    **{f"c{n}": {**entry("F32", [0], 6, 6), "extra": [1]} for n in range(2)},
+}
+LOOKALIKES = [b"2.0", b"2e0", b"1.0", b"0.0", b"-0", b"02", b"false", b"NaN", b"1e999", b'"2"', b'"\\ud800"']
+LOOKALIKES += [b'"\\ud83d\\ude00"', b'"u8"', b'"\t"', b"2", b"[2]", b'{"0":2}', *TOKENS]
+
+
+def verdicts(data):
+    Path("x.safetensors").write_bytes(data)
+    try:
+        ours = {name: list(tensor.shape) for name, tensor in tc.open("x.safetensors").tensors.items()}
+    except tc.TensorError:
+        ours = None
+    try:
+        return ours, {name: found["shape"] for name, found in safetensors.deserialize(data)}
+    except safetensors.SafetensorError:
+        return ours, None
+
+
+def test_any_one_value_changed_gets_the_official_verdict():
+    text, accepted = json.dumps(TWINS).encode(), set()
+    values = [
+        *re.finditer(rb'"[^"]*"(?!:)(?=[,}])|(?<![a-zA-Z\d])\d+|"[a-z]\d?"', text),
+        *re.finditer(rb"\[.*?\]", text),
+    ]
+    for value, other in itertools.product(values, LOOKALIKES):
+        changed = text[: value.start()] + other + text[value.end() :]
+        ours, official = verdicts(safetensors_bytes(changed, bytes(6)))
+        assert ours == official, changed
+        accepted.add(ours is not None)
+    assert accepted == {True, False}
+
+
+def test_mutated_safetensors_get_the_official_verdict():
+    rng, sound = random.Random(0), safetensors_bytes(TWINS, bytes(6))
+    for _ in range(1500):
+        as_json = safetensors_bytes(mutate_json(rng, json.loads(json.dumps(TWINS))) or {}, bytes(6))
+        for data in (mutate_bytes(rng, sound), as_json):
+            ours, official = verdicts(data)
+            assert ours == official, data

@@ -1,5 +1,4 @@
 import hashlib
-import io
 from pathlib import Path
 
 import numpy as np
@@ -87,16 +86,36 @@ def test_ml_dtypes(cli):
     cli.refuses("convert float8_e4m3fn.npy -o x.safetensors", "cannot hold V1")
 
 
-@pytest.mark.parametrize("step", ["--shape 3,2", "--slice ::2"])
-def test_arrays_saved_after_the_first_are_mentioned_and_kept_in_place(step, cli):
+def test_trailing_bytes_are_mentioned_and_kept_in_place(cli):
+    np.save("a.npy", counting(6))
+    Path("a.npy").write_bytes(Path("a.npy").read_bytes() + b"signed")
+    cli("view a.npy --slice ::2 --in-place")
+    assert "6 trailing bytes" in cli.err and Path("a.npy").read_bytes().endswith(b"signed")
+    holds("a.npy", counting(6)[::2])
+
+
+@pytest.mark.parametrize("shape", [tuple(np.array([2, 3])), np.array([2, 3]), (np.uint8(2), 3)], ids=repr)
+def test_numpys_own_scalars_in_a_header(shape, cli):
+    descr = [(np.str_("np.int64(1)"), "<f4")]
     with open("a.npy", "wb") as file:
-        np.save(file, counting(6))
-        np.save(file, counting(2, 2))
-    cli(f"view a.npy {step} --in-place")
-    assert "more arrays" in cli.err
-    file = io.BytesIO(Path("a.npy").read_bytes())
-    assert np.load(file).shape[0] == 3
-    assert np.array_equal(np.load(file), counting(2, 2))
+        np.lib.format.write_array_header_1_0(
+            file, {"descr": descr, "fortran_order": np.False_, "shape": shape}
+        )
+        file.write(counting(2, 3).data)
+    cli("convert a.npy --in-place")
+    assert "np.load refuses" in cli.err
+    holds("a.npy", counting(2, 3).view([("np.int64(1)", "<f4")]))
+
+
+@pytest.mark.parametrize("inner", [">f8", [("x", ">i2", (2,)), ("y", "S3")]], ids=str)
+def test_sub_arrays_of_sub_arrays(inner, cli):
+    dtype = np.dtype([("a", "u1"), ("c", np.dtype((np.dtype((inner, (5,))), (3,))), (2,))])
+    np.save("a.npy", array := noise(np.random.default_rng(0), (4,), dtype))
+    cli("verify a.npy")
+    cli("view a.npy --slice ::-1 -o o.npy")
+    holds("o.npy", array[::-1])
+    little = array.astype(dtype.newbyteorder("<"))
+    assert cli.json("hash a.npy")["tensors"][0]["sha256"] == hashlib.sha256(little.tobytes()).hexdigest()
 
 
 def test_a_large_outputs_header_is_padded_for_cloning(cli):

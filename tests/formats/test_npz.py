@@ -86,7 +86,7 @@ def test_the_crc_is_checked_through_a_view_too(cli):
 def test_a_pickled_member_blocks_only_itself(cli):
     np.savez("a.npz", w=counting(3), config={"lr": 1})
     assert cli("info a.npz --get dtype") == "float32\nobject\n"
-    cli.refuses("convert a.npz -o out.safetensors", "pickle", "-x 'config'")
+    cli.refuses("convert a.npz -o out.safetensors", "pickle", "-x config")
     cli.refuses("view a.npz -t w -T --in-place", "pickle")
     cli("convert a.npz -x config -o out.safetensors")
     holds("out.safetensors", {"w": counting(3)})

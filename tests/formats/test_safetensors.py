@@ -82,7 +82,7 @@ ONE = json.dumps(entry("U8", [1], 0, 1))
         ({"a": entry("C128", [1], 0, 16)}, 16, "C128"),
         ({"a": 5}, 0, "must hold"),
         ({"__metadata__": {"step": 5}}, 0, "strings"),
-        (b"{}\0\0", 0, "not valid JSON"),
+        (b"{}\0\0", 0, "padded with NUL"),
         (b'{"\xff": 1}', 0, "not valid JSON"),
         (f'{{"a":{ONE},"a":{ONE}}}'.encode(), 1, "duplicate"),
     ],

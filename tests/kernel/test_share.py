@@ -1,12 +1,15 @@
 import pytest
 
-from tensorcli import Refusal, Tensor, share_buffer, share_data
+from tensorcli import Refusal, share_buffer, share_data
 from tensorcli.kernel.dtypes import DTYPES
 from tensorcli.kernel.layout import dense
+from tensorcli.storage.sources import Memory
+from tensorcli.tensor import tensor_at
 
 
 def tensor(dtype, *shape):
-    return Tensor(object(), dense(DTYPES[dtype], shape))
+    layout = dense(DTYPES[dtype], shape)
+    return tensor_at(Memory(bytes(layout.nbytes)), 0, layout)
 
 
 def test_share_data_keeps_storage_and_layout():

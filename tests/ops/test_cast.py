@@ -1,8 +1,10 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import tensorcli as tc
-from tests.support import counting, dtype_named, holds, save_tensors, shell
+from tests.support import counting, dtype_named, files_in, holds, save_tensors, shell
 
 A = counting(2, 3)
 
@@ -63,3 +65,14 @@ def test_small_big_endian_neighbours():
     parts = tc.open("a.npy")["a"].split(num=4)
     tc.save({str(n): part for n, part in enumerate(parts)}, "out.safetensors")
     holds("out.safetensors", {str(n): part for n, part in enumerate(np.split(np.arange(12, dtype="<f4"), 4))})
+
+
+def test_what_is_picked_is_written_though_the_command_left_it_alone(cli):
+    np.savez("m.npz", a=A, b=A, ids=np.arange(2))
+    cli("cast m.npz --dtype f16 --skip b -o 'o/{name}.npy'")
+    assert files_in("o") == {"a.npy", "ids.npy"}
+    holds("o/ids.npy", np.arange(2))
+    cli.refuses("cast m.npz --dtype f16 --skip b -o one.npy", "there are 2")
+    Path("r.toml").write_text('[[rule]]\ntensors = "a"\naxis = 0')
+    cli("split m.npz -n 2 --rules r.toml --skip b -o 's/{name}{i}.npy'")
+    assert files_in("s") == {"a0.npy", "a1.npy", "ids0.npy", "ids1.npy"}

@@ -1,10 +1,12 @@
+import json
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tensorcli.storage.sources import File
-from tests.support import counting, dtype_named, entry, safetensors_bytes, save_tensors
+from tests.support import counting, dtype_named, entry, load, safetensors_bytes, save_tensors
 
 A = counting(4, 6)
 
@@ -26,7 +28,7 @@ A = counting(4, 6)
 def test_show_prints_what_numpy_prints(array, cli):
     np.save("a.npy", array)
     assert cli("show a.npy").split("\n", 1)[1] == np.array2string(array, 100) + "\n"
-    assert "values" in cli.json("show a.npy")["tensors"][0]
+    assert cli("show a.npy --all").split("\n", 1)[1] == np.array2string(array, 100, threshold=10**6) + "\n"
 
 
 def test_show_reads_only_what_it_prints(cli, monkeypatch):
@@ -35,8 +37,7 @@ def test_show_reads_only_what_it_prints(cli, monkeypatch):
     del huge
     real, read = File.read_runs, []
     monkeypatch.setattr(File, "read_runs", lambda *a: read.append(len(a[3])) or real(*a))
-    (shown,) = cli.json("show a.npy")["tensors"]
-    assert shown["abbreviated_axes"] == [0, 1] and shown["values"][5][4:] == ["nan", 7] and sum(read) < 1000
+    assert cli("show a.npy").split()[-2:] == ["nan", "7.]]"] and sum(read) < 1000
     assert cli.json("show a.npy --slice -1,-1")["tensors"][0]["values"] == 7
 
 
@@ -46,3 +47,32 @@ def test_show_of_small_floats(cli):
     assert cli.json("show p.safetensors --slice 2:")["tensors"][0]["values"] == [0, -6]
     save_tensors("b.safetensors", {"w": np.array([1.5], dtype_named("bfloat16"))})
     assert "[1.5]" in cli("show b.safetensors")
+
+
+SHAPES = [(), (1,), (23,), (20, 64), (3, 1, 5, 2), (2, 3, 17), (0,), (9, 0), (2, 7, 0, 3), (0, 4)]
+
+
+@pytest.mark.parametrize("piece", [1, 4, 11, 1 << 16])
+def test_json_and_all_hold_every_value(piece, cli, monkeypatch, shrink):
+    shrink(4)
+    monkeypatch.setattr("tensorcli.ops.show._PIECE_VALUES", piece)
+    arrays = {str(n): (counting(*shape) / 7).T.astype(">f4").T for n, shape in enumerate(SHAPES)}
+    np.savez_compressed("a.npz", **arrays, f=np.asfortranarray(counting(9, 5)))
+    found = {tensor["name"]: tensor["values"] for tensor in cli.json("show a.npz")["tensors"]}
+    assert found == {name: array.tolist() for name, array in load("a.npz").items()}
+    for shape in (shape for shape in SHAPES if 0 not in shape):
+        np.save("a.npy", array := counting(*shape, dtype="int16"))
+        text = cli("show a.npy --all").split("\n", 1)[1]
+        assert json.loads(re.sub(r"(?<=[\d\]])\s+(?=[\d\[])", ",", text)) == array.tolist()
+        assert text.count("\n\n") == np.array2string(array, threshold=10**6).count("\n\n")
+
+
+def test_json_of_what_is_not_a_plain_number(cli):
+    records = np.zeros(2, [("id", "U2"), ("vector", "f4", (1200,))])
+    records["vector"][1, 600] = np.inf
+    np.savez(
+        "a.npz", r=records, c=np.array([1j]), s=np.array(["é", '"']), d=np.array(["2020-01-02"], "M8[D]")
+    )
+    found = {tensor["name"]: tensor["values"] for tensor in cli.json("show a.npz")["tensors"]}
+    assert found.pop("r") == [["", [0] * 1200], ["", [0] * 600 + ["inf"] + [0] * 599]]
+    assert found == {"c": ["1j"], "s": ["é", '"'], "d": ["2020-01-02"]}

@@ -139,3 +139,24 @@ def test_a_rules_words_name_an_alias_too(cli):
     Path("tp.toml").write_text('rule = [{tensors = "{p}.w", axis = 0}]')
     cli("split t.safetensors -n 2 --rules tp.toml --as {p}.{part} -o out.safetensors")
     assert metadata_of("out.safetensors") == {"dec.0": "enc.0", "dec.1": "enc.1"}
+
+
+def test_files_split_by_ratio_stay_in_step(cli):
+    np.save("x.npy", counting(10, 2))
+    np.savez("y.npz", y=counting(9), vocabulary=counting(10))
+    line = "--ratio 80,20 -o '{stem}{i}.npy'"
+    cli.refuses(f"split x.npy y.npz::y {line}", "x.npy has 10", "y.npz has 9", "--each")
+    cli.refuses(f"split x.npy y.npz -t '[xy]' {line}", "y.npz::y has 9")
+    cli(f"split x.npy y.npz::vocabulary {line}")
+    cli(f"split x.npy y.npz::y {line} --each -f")
+    holds("y1.npy", counting(9)[7:])
+
+
+@pytest.mark.parametrize(
+    ("typed", "mended"),
+    [("0.8", "0.8,0.2"), ("80", "80,20"), ("80%,10%", "80%,10%,10%"), (".7,.2", ".7,.2,0.1")],
+)
+def test_a_ratio_that_leaves_a_part_unsaid(typed, mended, cli):
+    np.save("x.npy", counting(10))
+    cli.refuses(f"split x.npy --ratio {typed} -o '{{i}}.npy'", f"--ratio {mended}\n")
+    cli("split x.npy --ratio 0.33,0.33,0.33 -o '{i}.npy'")

@@ -1,6 +1,7 @@
 """Runs the real command in a forked process, with a fault at its n-th system call.
 
-A request is a JSON line on stdin; the reply is the exit status, and whether the n-th call was reached.
+A request is a JSON line on stdin. It may say that the fault is `lasting`, or that there are no `links`.
+The reply is the exit status, and whether the n-th call was reached.
 Forking from one warm process makes thousands of runs affordable.
 """
 
@@ -60,10 +61,15 @@ def sabotage(request, reached):
         real = getattr(module, name)
 
         def call(*arguments, **keywords):
-            # A file that cannot be removed stays; nothing can be promised about that.
-            if not (name == "unlink" and request["fault"][0] == "E") and next(calls) == request["at"]:
+            if name in ("link", "symlink") and not request.get("links", True):
+                raise OSError(errno.EPERM, "not on this filesystem")
+            number, at = next(calls), request["at"]
+            # Of a file that cannot be removed, only a lasting fault's message can say anything.
+            harmless = name == "unlink" and request["fault"][0] == "E" and not request.get("lasting")
+            if number == at or (number > at and request.get("lasting")):
                 os.write(reached, b"!")
-                strike(request["fault"], request["victim"])
+                if not harmless:
+                    strike(request["fault"], request.get("victim"))
             return real(*arguments, **keywords)
 
         setattr(module, name, call)

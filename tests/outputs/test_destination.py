@@ -95,10 +95,12 @@ def test_what_is_synced_and_when(cli, monkeypatch):
     events = []
     for name in ("fsync", "replace", "link"):
         real = getattr(os, name)
-        monkeypatch.setattr(os, name, lambda *a, name=name, real=real: events.append(name) or real(*a))
+        monkeypatch.setattr(
+            os, name, lambda *a, name=name, real=real, **k: events.append(name) or real(*a, **k)
+        )
     for line in ("-o b.npy", "-o b.npy -f", "-o c.npy --sync"):
         cli(f"view a.npy {line}")
-    assert events == ["link", "fsync", "replace", "fsync", "fsync", "link", "fsync"]
+    assert events == ["link", "fsync", "link", "replace", "fsync", "fsync", "link", "fsync"]
 
 
 @pytest.mark.parametrize("link", [os.symlink, os.link])

@@ -1,6 +1,7 @@
-"""After any fault, at any system call, every final name holds its old bytes or its whole new ones."""
+"""After any fault, at any system call, the files of a run read as all old, as all new, or as incomplete."""
 
 import errno
+import glob
 import itertools
 import json
 import os
@@ -15,6 +16,7 @@ import numpy as np
 import pytest
 
 import tensorcli as tc
+from tensorcli.cli import app
 from tensorcli.outputs.destination import Destination
 from tensorcli.outputs.planning import make_plan
 from tensorcli.outputs.write import write
@@ -36,6 +38,12 @@ JOBS = {
     "new": "view a.npy --slice ::-1 -o new/out.npy",
     "replace": "view a.npy -T -o old.npy -f",
     "split": "split a.npy --num 4 --axis 1 -o {i}.npy",
+    "split over its parts": "split a.npy --num 3 --uneven -o p{i}.npy -f",
+    "parts in folders": "split a.npy --num 2 --axis 1 -o f{i}/x.npy -f",
+    "new models": "split model --num 2 -o n{i}/",
+    "models over others": "split model --num 2 -o r{i}/ -f",
+    "two files in place": "view a.npy p0.npy -T --in-place",
+    "two patches": "view a.npy p0.npy --shape -1 --in-place",
     "zip": "convert a.npy -o out.npz",
     "cast in place": "cast m.safetensors --dtype float64 --in-place",
     "patch in place": "view a.npy --shape -1 --in-place",
@@ -45,6 +53,15 @@ JOBS = {
     "shards and config": "cast model --dtype float16 --in-place",
     "one shard and its index": "convert model/model-00002-of-00002.safetensors --rename q=r --in-place",
     "another model's shards": "convert other -o model/ -f",
+}
+# The jobs that write several files, and how the next command would name them.
+SETS = {
+    "split": "{i}.npy",
+    "split over its parts": "p{i}.npy",
+    "new models": "n{i}",
+    "models over others": "r{i}",
+    "two files in place": "a.npy p0.npy",
+    "shards and config": "model",
 }
 
 
@@ -56,16 +73,16 @@ def saboteur():
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=env
     ) as server:
 
-        def run(line, fault="EIO", at=-1, victim=None):
+        def ask(line, fault="EIO", at=-1, **more):
             request = {"arguments": shlex.split(line), "folder": os.path.abspath("work")}
             print(
-                json.dumps({**request, "fault": fault, "at": at, "victim": victim}),
+                json.dumps({**request, "fault": fault, "at": at, **more}),
                 file=server.stdin,
                 flush=True,
             )
             return json.loads(server.stdout.readline())
 
-        yield run
+        yield ask
 
 
 @pytest.fixture
@@ -78,83 +95,126 @@ def reset():
     )
     np.save("start/a.npy", A)
     np.save("start/old.npy", A[0])
+    for n in range(2):
+        np.save(f"start/p{n}.npy", A[n : n + 2])
+        save_folder(f"start/r{n}", {"model.safetensors": {"w": A[n]}, "config.json": {"n": n}})
+        os.mkdir(f"start/f{n}")
+        os.symlink(f"../p{n}.npy", f"start/f{n}/x.npy")
 
     def restore():
         shutil.rmtree("work", ignore_errors=True)
-        shutil.copytree("start", "work")
+        shutil.copytree("start", "work", symlinks=True)
 
     restore()
     return restore
 
 
-def state():
-    """The files that can be read, the hidden names, and the model as a loader finds it."""
+def visible():
+    """The files that can be read, and the hidden names."""
     files = snapshot("work")
     hidden = {name for name in files if any(piece.startswith(".") for piece in Path(name).parts)}
-    visible = {name: files[name] for name in files.keys() - hidden if files[name] is not False}
-    return visible, hidden, fingerprint(load("work/model"))
+    return {name: files[name] for name in files.keys() - hidden if files[name] is not False}, hidden
 
 
-def model_files(files):
-    return {name: data for name, data in files.items() if name.startswith("model/")}
+def state():
+    """With the model, as a loader finds it."""
+    return *visible(), fingerprint(load("work/model"))
+
+
+def links():
+    return {str(path): os.readlink(path) for path in Path("work").rglob("*") if path.is_symlink()}
+
+
+def check_a_kill(job, old, new, has_links=True):
+    """Only a set of new names may be left unfinished, and then no template or glob takes it for the whole."""
+    files = visible()[0]
+    assert all(data in (old.get(name), new.get(name)) for name, data in files.items())
+    if files in (old, new) or job == "two patches":
+        return
+    changed = {name for name in old.keys() | new.keys() if old.get(name) != new.get(name)}
+    if has_links:
+        assert changed.isdisjoint(old)
+        globbed = glob.glob({"split": "work/?.npy", "new models": "work/n?/*.safetensors"}[job])
+        assert not all(map(os.path.exists, globbed))
+    else:
+        assert any(all(files[n] == side.get(n) for n in changed & files.keys()) for side in (old, new))
+    assert app.run(["info", *(f"work/{source}" for source in SETS[job].split())]) == 2
 
 
 @pytest.mark.parametrize("fault", ["SIGKILL", "SIGTERM", "SIGINT", "ENOSPC", "EIO"])
 @pytest.mark.parametrize("job", JOBS)
 def test_a_fault_at_every_system_call(job, fault, saboteur, reset, record_property):
-    old, _, old_model = state()
+    (old, _, _), old_links = state(), links()
     assert saboteur(JOBS[job]) == [False, 0]
-    new, _, new_model = state()
+    (new, _, _), new_links = state(), links()
     for at in itertools.count():
         reset()
         reached, status = saboteur(JOBS[job], fault, at)
         if not reached:
             break
-        files, hidden, model = state()
-        assert model in (old_model, new_model)
-        assert model_files(files) in (model_files(old), model_files(new))
-        for name in files.keys() | old.keys():
-            assert files.get(name) in (old.get(name), new.get(name))
+        files, hidden, _ = state()
         if fault == "SIGKILL":
+            check_a_kill(job, old, new)
             again = "convert model --in-place" if "its index" in job else f"{JOBS[job]} -f"
             assert saboteur(again)[1] == 0
-            assert not any(path.is_symlink() for path in Path("work").rglob("*"))
+            assert links() == new_links
             continue
-        assert not hidden
+        message = Path("stderr").read_text()
+        assert not hidden and "a fault in tensorcli" not in message
+        outcomes = [(2, old, old_links), (0, new, new_links)]
         if fault.startswith("SIG"):
-            assert status == -getattr(signal, fault) and files in (old, new)
-        else:
-            message = Path("stderr").read_text()
-            assert (status, files) == (0, new) or (status == 2 and "a fault in tensorcli" not in message), (
-                message
-            )
-            assert "replace" in job or "place" in job or files in (old, new)
+            outcomes = [(-getattr(signal, fault), *outcome[1:]) for outcome in outcomes]
+        assert (status, files, links()) in outcomes, message
     assert at > 3
     record_property("faults", at)
 
 
-@pytest.mark.parametrize("missing", ["link", "symlink"])
-def test_without_links_a_failed_change_is_undone_and_no_mixture_loads(missing, reset, cli, monkeypatch):
-    def unsupported(*arguments):
-        raise OSError(errno.EPERM, "not on this filesystem")
+@pytest.mark.parametrize("job", SETS)
+def test_without_links_an_error_is_undone_and_a_kill_mixes_nothing(job, saboteur, reset):
+    old = visible()[0]
+    assert saboteur(JOBS[job], links=False) == [False, 0]
+    new = visible()[0]
+    for at in itertools.count():
+        reset()
+        reached, status = saboteur(JOBS[job], "EIO", at, links=False)
+        if not reached:
+            break
+        assert (status, *visible()) in [(2, old, set()), (0, new, set())]
+        reset()
+        saboteur(JOBS[job], "SIGKILL", at, links=False)
+        check_a_kill(job, old, new, has_links=False)
 
-    def rename(*arguments, real=os.rename):
-        if Path("work/model/model.safetensors.index.json").exists():
-            assert state()[0] == old
-        if next(calls) == at:
-            raise OSError(errno.EIO, "broken")
-        real(*arguments)
 
-    old = state()[0]
-    monkeypatch.setattr(os, missing, unsupported)
-    monkeypatch.setattr(os, "rename", rename)
-    for step in range(12):  # four files: each is held, and its old one goes out, and it comes in
-        calls, at = itertools.count(), step
-        cli.refuses("cast work/model --dtype float16 --in-place", "broken")
-    at = None
-    cli("cast work/model --dtype float16 --in-place")
-    holds("work/model", {"p": A.astype("f2"), "q": (A + 1).astype("f2")})
-    assert "float16" in Path("work/model/config.json").read_text() and not state()[1]
+@pytest.mark.parametrize("has_links", [True, False])
+@pytest.mark.parametrize("job", [*SETS, "replace", "two patches"])
+def test_when_undoing_fails_too_the_exit_code_and_the_message_say_so(job, has_links, saboteur, reset):
+    old = visible()[0]
+    saboteur(JOBS[job])
+    new, statuses = visible()[0], []
+    while True:
+        reset()
+        reached, status = saboteur(JOBS[job], "EIO", len(statuses), lasting=True, links=has_links)
+        if not reached:
+            break
+        files, message = visible()[0], Path("stderr").read_text()
+        statuses.append(status)
+        if status == 3:
+            told = message.partition("except for these")[2]
+            differing = {name for name in old.keys() | files.keys() if old.get(name) != files.get(name)}
+            assert all(name in told for name in differing - {"f0/x.npy", "f1/x.npy"})  # those are links
+        else:
+            assert (status, files) in [(2, old), (0, new)], message
+    assert {2, 3} <= set(statuses)
+
+
+def test_a_rolled_back_patch_leaves_its_views_fresh(saboteur, reset, cli):
+    for at in itertools.count():
+        reset()
+        cli("share work/a.npy -o work/a.tview")
+        reached, status = saboteur(JOBS["two patches"], "EIO", at)
+        if not reached:
+            break
+        cli("info work/a.tview", status=0 if status else 2)
 
 
 @pytest.mark.parametrize("fault", ["truncate", "overwrite", "swap"])
@@ -170,7 +230,7 @@ def test_a_source_that_changes_never_gives_mixed_bytes(job, fault, saboteur, res
     new = outputs()
     while True:
         reset()
-        reached, status = saboteur(JOBS[job], fault, len(statuses), "a.npy")
+        reached, status = saboteur(JOBS[job], fault, len(statuses), victim="a.npy")
         if not reached:
             break
         assert (status, outputs()) in [(0, new), (2, old)]
@@ -264,3 +324,28 @@ def test_a_file_that_appears_after_the_plan_is_not_replaced(has_links, monkeypat
         write(plan)
     holds("y.npy", A[0])
     assert sorted(os.listdir()) == ["a.npz", "y.npy"]
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_a_report_that_cannot_be_printed_does_not_hide_a_change():
+    np.save("a.npy", A[:2])
+    done = shell("tensorcli view a.npy -T --in-place --json > /dev/full")
+    assert done.returncode == 3 and b"wrote a.npy" in done.stderr
+    assert shell("tensorcli view a.npy --slice 1: --in-place 2> /dev/full").returncode == 0
+    holds("a.npy", A[:2].T[1:])
+
+
+@pytest.mark.parametrize(
+    ("line", "file"),
+    [
+        ("view work/a.npy -T", "a.npy"),
+        ("view work/a.npy --shape -1", "a.npy"),
+        ("cast work/model --dtype float16", "model/config.json"),
+        ("convert work/model --max-shard-size 1GB", "model/model-00002-of-00002.safetensors"),
+    ],
+)
+def test_a_read_only_file_is_not_changed_in_place_without_force(line, file, reset, cli):
+    os.chmod(f"work/{file}", 0o444)
+    cli.refuses(f"{line} --in-place", f"{file}: it is read-only", "--force")
+    cli(f"{line} --in-place --force")
+    assert not os.path.exists(f"work/{file}") or os.stat(f"work/{file}").st_mode & 0o777 == 0o444

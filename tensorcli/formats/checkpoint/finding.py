@@ -2,10 +2,11 @@
 
 import os
 import re
+import shlex
 from collections.abc import Collection
 from contextlib import suppress
 
-from tensorcli.errors import DamagedFile, TensorError
+from tensorcli.errors import DamagedFile, TensorError, UnsupportedFile
 from tensorcli.formats.checkpoint.names import (
     USUAL_STEMS,
     Naming,
@@ -59,14 +60,16 @@ def _check_no_shards_without_index(folder: Folder, entries: list[str]) -> None:
         if missing := missing_shards(shards):
             cause += f", and so {'is' if len(missing) == 1 else 'are'} {listed(missing, 2)}"
             raise DamagedFile(cause, "the download or copy did not finish; fetch the rest")
-        each = os.path.join(folder.name, re.sub("-[0-9]+-of-", "-*-of-", shards[0]))
-        raise DamagedFile(cause, f"fetch the index, or join them: tensorcli convert {each} -o OUT/")
+        numbers = sorted(re.findall("-([0-9]+)-of-", " ".join(shards)), key=int)
+        each = re.sub("-[0-9]+-of-", f"-{{{numbers[0]}..{numbers[-1]}}}-of-", shards[0])
+        command = f"tensorcli convert {shlex.quote(os.path.join(folder.name, each))} -o joined/"
+        raise DamagedFile(cause, f"fetch the index, or join them: {command}")
 
 
 def _no_checkpoint(folder: Folder) -> TensorError:
     if pickles := [n for n in folder.names() if re.fullmatch(r".*pytorch_model.*\.bin|.*\.(pth?|ckpt)", n)]:
         cause = f"its weights are torch pickles ({listed(pickles, 2)}), not safetensors"
-        return TensorError(cause, PICKLE_HINT)
+        return UnsupportedFile(cause, PICKLE_HINT)
     return TensorError(
         "the folder holds no safetensors file or index",
         "name its files, as in FOLDER/*.npy; in a Hub cache, FOLDER/snapshots/*/",
@@ -85,6 +88,6 @@ def indexes_naming(folder: Folder, files: Collection[str], entries: Collection[s
 
 def shards_named(folder: Folder, index: str) -> list[str]:
     """A damaged index names none."""
-    with suppress(DamagedFile):
+    with suppress(DamagedFile, UnsupportedFile):
         return list(dict.fromkeys(read_index(folder.open(index))["weight_map"].values()))
     return []

@@ -8,7 +8,7 @@ from tensorcli.bundle import Bundle, Origin
 from tensorcli.errors import DamagedFile, TensorError, about
 from tensorcli.formats import safetensors
 from tensorcli.formats.base import read_json, text_map
-from tensorcli.formats.impostors import PICKLE_HINT, explain
+from tensorcli.formats.impostors import PICKLE_HINT, explain, misfit
 from tensorcli.storage.locations import Folder, folder_of, stem_of_folder
 from tensorcli.storage.sources import Source
 from tensorcli.tensor import Tensor
@@ -60,9 +60,8 @@ def _read_shard(source: Source) -> Shard:
         if kind is None:
             raise explain(source)
         if kind != "safetensors":
-            raise DamagedFile(
-                "a checkpoint's weights must be safetensors; this may be a torch pickle", PICKLE_HINT
-            )
+            cause = "a checkpoint's weights must be safetensors; this may be a torch pickle"
+            raise misfit(source, cause, PICKLE_HINT)
         return Shard(*safetensors.read_header(source))
 
 
