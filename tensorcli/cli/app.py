@@ -5,12 +5,13 @@ import io
 import re
 import sys
 from collections.abc import Callable
+from functools import lru_cache, partial
 from importlib import import_module
 from typing import Annotated, Any
 
 import typer
 
-from tensorcli import __version__
+from tensorcli import __version__, waiting
 from tensorcli.cli.parser import Parser
 from tensorcli.cli.sources import LIST_HINT
 from tensorcli.errors import LeftChanged, TensorError
@@ -91,6 +92,8 @@ def _flattened(command: Callable[..., int | None]) -> Callable[..., int | None]:
             )
 
     def call(**values: Any) -> int | None:
+        # Several threads may meet one rate limit, so a note is not repeated at once.
+        waiting.listener.set(None if values["quiet"] else lru_cache(maxsize=1)(partial(say, label="note")))
         filled = {name: group(*map(values.pop, group._fields)) for name, group in groups.items()}
         try:
             return command(**filled, **values)

@@ -6,6 +6,7 @@ from contextvars import ContextVar, copy_context
 from threading import Event, Lock, Semaphore, Thread
 from typing import TypeVar
 
+from tensorcli import waiting
 from tensorcli.engine import tuning
 from tensorcli.storage.system import keep_freed_blocks
 
@@ -23,12 +24,7 @@ class Meter:
         self.lock = Lock()
 
 
-class _Cancelled(Exception):
-    pass
-
-
 _meter: ContextVar[Meter | None] = ContextVar("meter", default=None)
-_stop: ContextVar[Event | None] = ContextVar("stop", default=None)  # set inside worker threads only
 
 
 @contextmanager
@@ -47,8 +43,8 @@ def expect(nbytes: int) -> None:
 
 
 def advance(nbytes: int) -> None:
-    if (stop := _stop.get()) and stop.is_set():
-        raise _Cancelled
+    if (stop := waiting.stop.get()) and stop.is_set():
+        raise waiting.Cancelled
     if meter := _meter.get():
         with meter.lock:
             meter.done += nbytes
@@ -59,7 +55,7 @@ def spread(work: Callable[[Item], Result], items: Sequence[Item], nbytes: int) -
 
     Work that is already on a worker thread stays there, so that memory does not multiply.
     """
-    if len(items) < 2 or nbytes < tuning.WORTH_A_THREAD * len(items) or _stop.get():
+    if len(items) < 2 or nbytes < tuning.WORTH_A_THREAD * len(items) or waiting.stop.get():
         return [work(item) for item in items]
     keep_freed_blocks()
     stop, finished, pending = Event(), Semaphore(0), enumerate(items)
@@ -67,7 +63,7 @@ def spread(work: Callable[[Item], Result], items: Sequence[Item], nbytes: int) -
     failures: list[BaseException] = []
 
     def drain() -> None:
-        _stop.set(stop)
+        waiting.stop.set(stop)
         try:
             for number, item in pending:
                 advance(0)

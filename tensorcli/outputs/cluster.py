@@ -7,7 +7,7 @@ from concurrent.futures import CancelledError, Executor, Future, as_completed, w
 from contextlib import contextmanager, suppress
 from glob import escape, glob
 from threading import Event, Thread
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorcli.engine import workers
 from tensorcli.engine.inputs import sources_of
@@ -17,9 +17,17 @@ from tensorcli.outputs.plan import Output
 from tensorcli.outputs.temporary import Temporaries, create, remove_files
 from tensorcli.storage.sources import Scratch
 
-_SHARED = "every worker needs the inputs and the output folder, on a shared filesystem, at the same paths"
+_SHARED = (
+    "every worker needs the inputs and the output folder at the same paths, "
+    "on a shared filesystem that neither caches listings nor delays writes"
+)
 CONNECT_SECONDS = 10
 WORKER_SECONDS = 60
+
+
+class _Filled(NamedTuple):
+    size: int
+    cloned: int
 
 
 def fill_on(executor: Executor, files: Sequence[tuple[Output, str]]) -> int:
@@ -34,11 +42,12 @@ def fill_on(executor: Executor, files: Sequence[tuple[Output, str]]) -> int:
         try:
             for output, path in files:
                 futures[executor.submit(_fill_one, output, os.path.abspath(path))] = output
-            cloned = 0
             for future in as_completed(futures):
-                cloned += future.result()
+                future.result()
                 workers.advance(futures[future].nbytes)
-            return cloned
+            for (output, path), future in zip(files, futures):
+                _check_arrived(output, path, future.result().size)
+            return sum(future.result().cloned for future in futures)
         except (TensorError, OSError):
             raise
         except CancelledError:
@@ -49,9 +58,9 @@ def fill_on(executor: Executor, files: Sequence[tuple[Output, str]]) -> int:
 
 
 @contextmanager
-def _clearing_up(paths: Sequence[str]) -> Iterator[dict[Future[int], Output]]:
+def _clearing_up(paths: Sequence[str]) -> Iterator[dict[Future[_Filled], Output]]:
     """Holds the tasks. After a failure, none of them is left to put a file in the output folder."""
-    futures: dict[Future[int], Output] = {}
+    futures: dict[Future[_Filled], Output] = {}
     try:
         yield futures
     except BaseException:
@@ -73,7 +82,14 @@ def _check_reachable(output: Output) -> None:
         raise TensorError("workers cannot read what came through a pipe", "save it to a shared file first")
 
 
-def _fill_one(output: Output, path: str) -> int:
+def _check_arrived(output: Output, path: str, size: int) -> None:
+    """A mount that caches may still show the empty file here, and would publish that."""
+    with about(output.path), open(path, "rb") as file:  # opening makes NFS ask its server
+        if os.fstat(file.fileno()).st_size != size:
+            raise TensorError("a worker wrote it, but this machine does not see those bytes", _SHARED)
+
+
+def _fill_one(output: Output, path: str) -> _Filled:
     """A task may run twice, even at once, so each attempt fills a file of its own and then renames it."""
     if not os.path.exists(path):
         raise TensorError(f"a worker cannot see the output folder {os.path.dirname(path)}", _SHARED)
@@ -85,9 +101,10 @@ def _fill_one(output: Output, path: str) -> int:
             if isinstance(error.__cause__, FileNotFoundError | PermissionError):
                 error.cause, error.hint = f"a worker cannot see it: {error.cause}", _SHARED
             raise
+        filled = _Filled(os.path.getsize(attempt), cloned)
         if os.path.exists(path):
             os.replace(attempt, path)
-    return cloned
+    return filled
 
 
 @contextmanager
@@ -100,7 +117,9 @@ def dask_executor(address: str) -> Iterator[Executor]:
         client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         cause = f"cannot reach a Dask scheduler at {address}: {error}"
-        raise TensorError(cause, "start one with `dask scheduler`, and give its tcp:// address") from None
+        raise TensorError(
+            cause, "start `dask scheduler` where tensorcli is installed, and give its address"
+        ) from None
     try:
         try:
             client.wait_for_workers(1, timeout=WORKER_SECONDS)

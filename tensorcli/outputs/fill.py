@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
 
@@ -17,15 +17,35 @@ from tensorcli.errors import TensorError, about
 from tensorcli.formats.base import Archive, Segment
 from tensorcli.outputs.destination import STDOUT
 from tensorcli.outputs.plan import Output, Twin
-from tensorcli.outputs.temporary import create
+from tensorcli.outputs.temporary import create, remove_files
 from tensorcli.storage import system
 from tensorcli.storage.ranges import Extent, Member
 from tensorcli.storage.sources import Scratch
 from tensorcli.tensor import Computed, Tensor, bytes_of
 
+# How a mount of an object store says that a file is written once, from its start to its end.
+_ONLY_IN_ORDER = {*system.UNSUPPORTED, errno.ESPIPE, errno.EACCES}
+
 
 def fill_files(files: Sequence[tuple[Output, str]]) -> int:
     """Create each temporary file with its output's contents. Returns how many bytes were cloned."""
+    try:
+        return _fill_in_any_order(files)
+    except TensorError as error:
+        refused = isinstance(error.__cause__, OSError) and error.__cause__.errno in _ONLY_IN_ORDER
+        if not refused or all(error.file != output.path for output, _ in files):
+            raise
+    remove_files(path for _, path in files)
+    for output, path in files:
+        with about(output.path):
+            if isinstance(output.contents, Twin):
+                _make_twin(output.contents, output, path)
+            else:
+                _fill_in_order(output, partial(create, path, output, os.O_WRONLY), final=False)
+    return 0
+
+
+def _fill_in_any_order(files: Sequence[tuple[Output, str]]) -> int:
     moves: list[Move] = []
     archives = []
     with reading((tensor for output, _ in files for tensor in output.tensors()), recheck=False) as checks:
@@ -128,8 +148,15 @@ def _write_archive(archive: Archive, file: str | int, name: str) -> None:
 
 
 def fill_stream(output: Output) -> None:
-    """A pipe cannot be taken back, so whatever could be refused half way is done before its first byte."""
-    with reading(output.tensors()) as checks, about("stdout" if output.path == STDOUT else output.path):
+    stdout = output.path == STDOUT
+    with about("stdout" if stdout else output.path):
+        opener = partial(os.dup, 1) if stdout else partial(os.open, output.path, os.O_WRONLY | os.O_APPEND)
+        _fill_in_order(output, opener, final=True)
+
+
+def _fill_in_order(output: Output, opener: Callable[[], int], final: bool) -> None:
+    """What is `final` cannot be taken back, so whatever could be refused half way is done first."""
+    with reading(output.tensors()) as checks:
         workers.expect(output.nbytes)
         workers.run(checks, output.nbytes)
         if isinstance(output.contents, Archive):
@@ -139,10 +166,10 @@ def fill_stream(output: Output) -> None:
             segments: list[Segment] = [bytes_of(Extent(scratch, 0, scratch.size))]
         else:
             segments = output.segments()
-            if doubtful := [tensor for tensor in output.tensors() if _may_be_refused(tensor)]:
+            if doubtful := [tensor for tensor in output.tensors() if final and _may_be_refused(tensor)]:
                 made: dict[Segment, Segment] = {t: bytes_of(e) for t, e in zip(doubtful, spill(doubtful))}
                 segments = [made.get(segment, segment) for segment in segments]
-        fd = os.dup(1) if output.path == STDOUT else os.open(output.path, os.O_WRONLY | os.O_APPEND)
+        fd = opener()
         try:
             system.widen_pipe(fd)
             for chunk in _bytes_in_order(segments, fd):

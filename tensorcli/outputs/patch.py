@@ -23,6 +23,8 @@ def as_patch(file: Source, segments: list[Segment]) -> Patch | None:
     status = os.lstat(file.path)
     if not stat.S_ISREG(status.st_mode) or status.st_nlink != 1 or not os.access(file.path, os.W_OK):
         return None
+    if not os.major(status.st_dev) and not _opens_for_update(file):
+        return None
     old = file.read(0, len(header))
     sectors = [
         at for at in range(0, len(header), SECTOR) if old[at : at + SECTOR] != header[at : at + SECTOR]
@@ -32,6 +34,13 @@ def as_patch(file: Source, segments: list[Segment]) -> Patch | None:
     return (
         Patch(file, sectors[0], header[sectors[0] : sectors[0] + SECTOR]) if sectors else Patch(file, 0, b"")
     )
+
+
+def _opens_for_update(file: File) -> bool:
+    """A mount of an object store, which like any FUSE mount has no device, may only take whole new files."""
+    with suppress(OSError), open(file.path, "r+b", buffering=0) as opened:
+        return bool(opened.read(1))
+    return False
 
 
 def _stays(data: list[Segment], file: File, at: int) -> bool:

@@ -80,11 +80,11 @@ class Temporaries:
         self._folders.add(folder)
 
 
-def create(path: str, output: Output) -> int:
+def create(path: str, output: Output, access: int = os.O_RDWR) -> int:
     """Open a new file that is never readable by more people than the one that it replaces."""
     mode = kept_mode(output)
     return os.open(
-        path, os.O_RDWR | os.O_CREAT | os.O_EXCL, output.mode if mode is None else mode & 0o707 | 0o600
+        path, access | os.O_CREAT | os.O_EXCL, output.mode if mode is None else mode & 0o707 | 0o600
     )
 
 

@@ -1,7 +1,9 @@
 """Carry out a plan: fill temporary files, check that no input changed, then publish them all."""
 
+import errno
 from typing import TYPE_CHECKING, NamedTuple
 
+from tensorcli.errors import TensorError
 from tensorcli.outputs.fill import fill_files, fill_stream
 from tensorcli.outputs.plan import Patch, Plan, Twin
 from tensorcli.outputs.publish import publish
@@ -39,7 +41,12 @@ def write(plan: Plan, executor: "Executor | None" = None) -> Written:
         for output in plan.outputs:
             if output.stream:
                 fill_stream(output)
-        publish(plan, {output.path: path for output, path in files})
+        try:
+            publish(plan, {output.path: path for output, path in files})
+        except TensorError as error:
+            if getattr(error.__cause__, "errno", None) in (errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP):
+                error.hint = "this filesystem cannot rename files; write to a local disk, or use -o - > FILE"
+            raise
 
     copied, linked, left = -cloned, 0, 0
     for output in plan.outputs:

@@ -1,11 +1,16 @@
-"""What https://, s3:// and hf:// each need, on their fsspec filesystems, to read one version of a file."""
+"""What a kind of URL must do, and how https:// and s3:// do it on fsspec, to read one version of a file."""
 
 import re
 from functools import cache
 from typing import Any, NamedTuple
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from tensorcli.errors import TensorError, missing_extra
+from tensorcli.storage.retries import Replaced, Status
+
+SECONDS = 30  # of silence from a server, before a request has failed
+_VERSION_ID = "?versionId="
+EXPIRED = (400, 401, 403, 404, 410)  # what a signed address may answer once its time is up
 
 
 class Version(NamedTuple):
@@ -13,15 +18,6 @@ class Version(NamedTuple):
     etag: str | None = None
     modified: str | None = None
     redirected: bool = False
-
-
-class Replaced(Exception):
-    """The file is no longer the version that was opened."""
-
-
-class Status(Exception):
-    def __init__(self, status: int) -> None:
-        self.status = status
 
 
 class Store:
@@ -45,25 +41,18 @@ class Store:
         return url.rpartition("/")[0]
 
     def names(self, url: str) -> list[str]:
-        """A folder's name ends in /. S3 may list a folder's own marker among its contents."""
-        entries = (e for e in self.fs.ls(url, detail=True) if e["type"] != "file" or e["name"][-1] != "/")
-        return sorted(e["name"].rstrip("/").rpartition("/")[2] + "/" * (e["type"] != "file") for e in entries)
+        """A folder's name ends in /."""
+        raise NotImplementedError
 
     def exists(self, url: str) -> bool:
-        try:
-            return self.version(url) is not None
-        except (FileNotFoundError, PermissionError):  # S3 says 403 to one who may not list
-            return False
+        raise NotImplementedError
 
     def version(self, url: str) -> Version | None:
         """None for a folder."""
-        info = self.fs.info(url)
-        return Version(info["size"], info.get("ETag")) if info["type"] == "file" else None
+        raise NotImplementedError
 
     def fetch(self, url: str, version: Version, start: int, end: int) -> bytes:
-        with self.fs.open(url, cache_type="none") as file:  # by default, megabytes are read ahead
-            file.seek(start)
-            return bytes(file.read(end - start))
+        raise NotImplementedError
 
 
 @cache
@@ -76,41 +65,57 @@ def _filesystem(store: Store) -> Any:
         raise missing_extra(f"reading {store.scheme}:// URLs", "remote") from None
 
 
-class Hub(Store):
-    scheme = "hf"
-
-    def pinned(self, url: str) -> str:
-        """At a commit, so that a push cannot mix two versions of a file, or of a checkpoint's shards."""
-        path = self.fs.resolve_path(url)
-        if not hasattr(path, "repo_id"):
-            raise TensorError("only repositories can be read from the Hub: a bucket has no commit to pin")
-        from huggingface_hub import HfApi
-
-        commit = (
-            HfApi().repo_info(path.repo_id, revision=path.revision, repo_type=path.repo_type, timeout=30).sha
-        )
-        kind = "" if path.repo_type == "model" else f"{path.repo_type}s/"
-        return f"hf://{kind}{path.repo_id}@{commit}/{path.path_in_repo}"
-
-
 class S3(Store):
     scheme = "s3"
 
     def options(self) -> dict[str, Any]:
         return {"use_listings_cache": False}  # a cached ETag would be of an older version
 
+    def _object(self, url: str) -> dict[str, str]:
+        """s3fs drops a ?versionId= unless it is set up to list versions, which takes more rights."""
+        path, mark, version = url.partition(_VERSION_ID)
+        if mark and not version:
+            raise TensorError("its versionId is empty")
+        bucket, key, _ = self.fs.split_path(path)
+        return {"Bucket": bucket, "Key": key, **({"VersionId": unquote(version)} if mark else {})}
+
+    def parent(self, url: str) -> str:
+        if _VERSION_ID in url:
+            raise TensorError(
+                "a versionId is one file's, and the files that go with it would be read at their latest",
+                "copy each at its version first; for the weights alone, write a file, not a folder",
+            )
+        return super().parent(url)
+
+    def names(self, url: str) -> list[str]:
+        # S3 may list a folder's own marker among its contents.
+        entries = (e for e in self.fs.ls(url, detail=True) if e["type"] != "file" or e["name"][-1] != "/")
+        return sorted(e["name"].rstrip("/").rpartition("/")[2] + "/" * (e["type"] != "file") for e in entries)
+
+    def exists(self, url: str) -> bool:
+        try:
+            return self.version(url) is not None
+        except (FileNotFoundError, PermissionError):  # S3 says 403 to one who may not list
+            return False
+
+    def version(self, url: str) -> Version | None:
+        if _VERSION_ID in url:
+            head = self.fs.call_s3("head_object", **self._object(url))
+            return Version(head["ContentLength"], head["ETag"])
+        info = self.fs.info(url)
+        return Version(info["size"], info.get("ETag")) if info["type"] == "file" else None
+
     def fetch(self, url: str, version: Version, start: int, end: int) -> bytes:
         from fsspec.asyn import sync
 
-        bucket, key, _ = self.fs.split_path(url)
         span = f"bytes={start}-{end - 1}"
-        reply = self.fs.call_s3("get_object", Bucket=bucket, Key=key, Range=span, IfMatch=version.etag)
+        reply = self.fs.call_s3("get_object", **self._object(url), Range=span, IfMatch=version.etag)
 
         async def body() -> bytes:
             async with reply["Body"]:
                 if reply.get("ETag") != version.etag:
                     raise Replaced
-                _check_range(reply.get("ContentRange"), start, end)
+                check_range(reply.get("ContentRange"), start, end)
                 return bytes(await reply["Body"].read())
 
         return bytes(sync(self.fs.loop, body))
@@ -121,6 +126,11 @@ class Web(Store):
 
     scheme = "https"
     listable = False
+
+    def __init__(self) -> None:
+        # Where a URL led on another host. Going straight there spares a server that limits its requests.
+        self._shortcuts: dict[str, str] = {}
+        self._proven: dict[str, bool] = {}  # whether one has ever worked; some are good for one request
 
     def options(self) -> dict[str, Any]:
         return {"encoded": True, "client_kwargs": {"trust_env": True}}  # .netrc and proxies
@@ -146,6 +156,15 @@ class Web(Store):
         return None if url.partition("?")[0].endswith("/") else self._get(url, None, 0, 1)[0]
 
     def fetch(self, url: str, version: Version, start: int, end: int) -> bytes:
+        if url in self._shortcuts and self._proven.get(url, True):
+            try:
+                data = self._get(self._shortcuts[url], version, start, end)[1]
+                self._proven[url] = True
+                return data
+            except (Status, Replaced) as error:
+                if isinstance(error, Status) and error.status not in EXPIRED:
+                    raise
+                self._proven.setdefault(url, False)
         return self._get(url, version, start, end)[1]
 
     def _get(self, url: str, known: Version | None, start: int, end: int) -> tuple[Version, bytes]:
@@ -159,14 +178,15 @@ class Web(Store):
             headers["If-Match"] = known.etag
 
         async def get() -> tuple[Version, bytes]:
-            session, patience = await fs.set_session(), ClientTimeout(sock_connect=15, sock_read=30)
+            session, patience = await fs.set_session(), ClientTimeout(sock_connect=15, sock_read=SECONDS)
             address = fs.encode_url(quote(url, safe="%/:=&?~#+!$,;'@()*[]"))
             async with session.get(address, headers=headers, timeout=patience) as reply:
                 if not known and (reply.status == 416 or (reply.status, reply.content_length) == (200, 0)):
                     return Version(0), b""
                 if reply.status >= 400:
-                    raise Replaced if known and reply.status in (404, 412, 416) else Status(reply.status)
-                size = _check_range(
+                    gone = known and reply.status in (404, 412, 416)
+                    raise Replaced if gone else Status(reply.status, reply.headers)
+                size = check_range(
                     reply.headers.get("Content-Range") if reply.status == 206 else None, start, end
                 )
                 now = Version(
@@ -174,12 +194,14 @@ class Web(Store):
                 )
                 if known and now._replace(redirected=known.redirected) != known:
                     raise Replaced
+                if reply.url.origin() != address.origin():
+                    self._shortcuts[url] = str(reply.url)
                 return now, await reply.content.readexactly(end - start)
 
         return sync(fs.loop, get)  # type: ignore[no-any-return]
 
 
-def _check_range(header: str | None, start: int, end: int) -> int:
+def check_range(header: str | None, start: int, end: int) -> int:
     """Returns the size of the whole file."""
     match = re.fullmatch(r"bytes (\d+)-(\d+)/(\d+)", header or "")
     if match and int(match[3]) < end:
@@ -188,7 +210,3 @@ def _check_range(header: str | None, start: int, end: int) -> int:
         hint = "download the file, or pipe it in: curl -L URL | tensorcli info -"
         raise TensorError("the server ignores Range requests, so a part of the file cannot be fetched", hint)
     return int(match[3])
-
-
-_WEB = Web()
-STORES = {"http": _WEB, "https": _WEB, "s3": S3(), "hf": Hub()}

@@ -1,31 +1,24 @@
 """A URL as one more kind of source: ranges are merged, fetched in parallel, retried and checked."""
 
-import re
-import time
 from bisect import bisect_right
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from threading import Lock
-from typing import TypeVar
+from contextvars import copy_context
+from threading import Event, Lock
 
+from tensorcli import waiting
 from tensorcli.errors import TensorError, about
-from tensorcli.storage.protocols import STORES, Replaced, Status, Store, Version
+from tensorcli.storage.hub import Hub
+from tensorcli.storage.protocols import S3, Store, Version, Web
+from tensorcli.storage.retries import Replaced, patiently
 from tensorcli.storage.sources import Source, slots
-from tensorcli.text import public_name, shortened, without_secrets
+from tensorcli.text import public_name
 
-T = TypeVar("T")
-ATTEMPTS = 4
-FIRST_PAUSE = 0.25  # seconds; it doubles
+STORES: dict[str, Store] = {**dict.fromkeys(("http", "https"), Web()), "s3": S3(), "hf": Hub()}
 _REQUEST = 2 << 20  # a longer range is fetched as several at once
 _IN_FLIGHT = 8
 _GROUP = 1 << 20  # small neighbouring ranges are fetched together, up to this much
 _KEPT_GROUPS = 16 << 20
-_REFUSALS = {
-    401: "the server wants credentials (401)",
-    403: "access is denied (403)",
-    404: "not found (404)",
-}
-_CREDENTIALS = "credentials come from ~/.netrc for https, the AWS settings for s3, and HF_TOKEN for hf"
 
 
 def _store_of(url: str) -> Store:
@@ -33,47 +26,6 @@ def _store_of(url: str) -> Store:
     if scheme not in STORES:
         raise TensorError(f"{scheme}:// cannot be read", "a URL starts with https://, s3:// or hf://")
     return STORES[scheme]
-
-
-def _status_of(error: BaseException | None) -> int | None:
-    """Each library reports an HTTP status in its own way, and often wraps the error that has it."""
-    if error is None:
-        return None
-    if isinstance(error, Status):
-        return error.status
-    response = getattr(error, "response", None)
-    if isinstance(response, dict):
-        return response.get("ResponseMetadata", {}).get("HTTPStatusCode")  # type: ignore[no-any-return]
-    by_type = {"FileNotFoundError": 404, "PermissionError": 403}.get(type(error).__name__)
-    return getattr(response, "status_code", None) or _status_of(error.__cause__) or by_type
-
-
-def _patiently(call: Callable[[], T]) -> T:
-    """Retry what may pass, a bounded number of times."""
-    for attempt in range(ATTEMPTS):
-        try:
-            return call()
-        except (TensorError, Replaced):
-            raise
-        except Exception as error:
-            status, kind = _status_of(error), type(error).__name__
-            if status == 412:
-                raise Replaced from None
-            if "Credentials" in kind:
-                raise TensorError(
-                    "no AWS credentials were found", "for a public bucket, set FSSPEC_S3_ANON=1"
-                ) from None
-            if status and status < 500 and status not in (408, 429):
-                cause = _REFUSALS.get(status, f"the server refused the request ({status})")
-                raise TensorError(cause, _CREDENTIALS if status in (401, 403) else "") from None
-            failure = (
-                f"status {status}"
-                if status
-                else shortened(without_secrets(re.sub(r"\?\S+", "", f"{kind}: {error}")), 200)
-            )
-        if attempt + 1 < ATTEMPTS:
-            time.sleep(FIRST_PAUSE * 2**attempt)
-    raise TensorError(f"the connection failed {ATTEMPTS} times; the last time: {failure}")
 
 
 class Remote(Source):
@@ -86,6 +38,10 @@ class Remote(Source):
 
     def __reduce__(self) -> tuple[object, ...]:
         return Remote, (self.url, self.name, self.version)
+
+    @property
+    def identity(self) -> object:
+        return self.url  # not its name, which lacks the query that may choose a version
 
     def expect(self, spans: Iterable[tuple[int, int]]) -> None:
         groups: list[tuple[int, int]] = []
@@ -106,10 +62,13 @@ class Remote(Source):
         if len(pieces) == 1:
             self._fill(pieces[0])
             return
+        own, context = Event(), copy_context()
+        context.run(waiting.stop.set, waiting.stop.get() or own)
         pool = ThreadPoolExecutor(_IN_FLIGHT)
         try:
-            list(pool.map(self._fill, pieces))
+            list(pool.map(lambda piece: context.copy().run(self._fill, piece), pieces))
         finally:
+            own.set()
             pool.shutdown(cancel_futures=True)
 
     def _fill(self, piece: tuple[int, memoryview]) -> None:
@@ -139,7 +98,7 @@ class Remote(Source):
 
         with about(self.name):
             try:
-                return _patiently(once)
+                return patiently(once)
             except Replaced:
                 raise self.changed() from None
 
@@ -157,11 +116,11 @@ class RemoteFolder:
     def names(self, likely: Collection[str] = ()) -> list[str]:
         if not self.listable:
             return sorted(filter(self.has, likely))
-        return _patiently(lambda: self._store.names(self.url))
+        return patiently(lambda: self._store.names(self.url))
 
     def has(self, name: str) -> bool:
         if name not in self._asked:
-            self._asked[name] = _patiently(lambda: self._store.exists(self._store.child(self.url, name)))
+            self._asked[name] = patiently(lambda: self._store.exists(self._store.child(self.url, name)))
         return self._asked[name]
 
     def open(self, name: str) -> Remote:
@@ -179,12 +138,12 @@ class RemoteFolder:
 
 
 def _open(url: str, name: str) -> Remote | RemoteFolder:
-    version = _patiently(lambda: _store_of(url).version(url))
+    version = patiently(lambda: _store_of(url).version(url))
     return RemoteFolder(url, name) if version is None else Remote(url, name, version)
 
 
 def locate(url: str) -> Remote | RemoteFolder:
-    return _open(_patiently(lambda: _store_of(url).pinned(url)), public_name(url))
+    return _open(patiently(lambda: _store_of(url).pinned(url)), public_name(url))
 
 
 def folder_of(source: Source) -> RemoteFolder:

@@ -115,6 +115,8 @@ class LocalSource(Source):
 class File(LocalSource):
     """A regular file, by path. Only recently used ones stay open, so a run may hold any number."""
 
+    _any_inode = False
+
     def __init__(self, name: str, status: os.stat_result) -> None:
         self.name = name
         self.path = name if name[0] == "/" else f"{os.getcwd()}/{name}"
@@ -129,21 +131,33 @@ class File(LocalSource):
     def descriptor(self) -> Descriptor:
         return _open(self)
 
+    def __getstate__(self) -> dict[str, object]:
+        """Another machine may see it under another inode. This process checks that, before it publishes."""
+        return {**self.__dict__, "_any_inode": True}
+
     def check_unchanged(self) -> None:
         try:
-            stamp = Stamp.of(os.stat(self.path))
+            status = os.stat(self.path)
         except OSError:
-            stamp = None
-        if stamp != self.stamp:
-            raise self.changed()
+            raise self.changed() from None
+        self.check_is(status)
+
+    def check_is(self, status: os.stat_result) -> None:
+        stamp = Stamp.of(status)
+        if stamp == self.stamp:
+            return
+        on_fuse = system.on_fuse(self.path)
+        if stamp._replace(inode=self.stamp.inode) != self.stamp or not (self._any_inode or on_fuse):
+            error = self.changed()
+            error.hint += ", and this mount has finished uploading it" * on_fuse
+            raise error
 
 
 @lru_cache(maxsize=64)
 def _open(file: File) -> Descriptor:
     with about(file.name):
         held = Descriptor(os.open(file.path, os.O_RDONLY | os.O_NONBLOCK))
-    if Stamp.of(os.fstat(held.fd)) != file.stamp:
-        raise file.changed()
+    file.check_is(os.fstat(held.fd))
     return held
 
 

@@ -17,6 +17,7 @@ Buffer = bytes | bytearray | memoryview
 CLONE_BLOCK = 4096
 WORTH_CLONING = 1 << 20
 _FICLONE, _FICLONERANGE = 0x40049409, 0x4020940D
+_FUSE = 0x65735546
 _PIPE = 1 << 20  # the most that Linux allows by default
 _MOST_BUFFERS = 1024  # IOV_MAX, on Linux and macOS alike
 # How a kernel or a filesystem says "not here", as opposed to "it failed".
@@ -48,6 +49,17 @@ def keep_freed_blocks() -> None:
     """glibc hands large freed blocks back to the kernel, and then pays a page fault for every 4 KiB of the
     next. Once it has seen a block of some size freed, it keeps smaller ones. This one is never touched."""
     bytes(31 << 20)
+
+
+def on_fuse(path: str) -> bool:
+    """There, a file's inode may change as it is renamed or forgotten, and differs between mounts."""
+    if sys.platform == "linux":
+        import ctypes
+
+        with suppress(OSError):
+            _call_libc("statfs", os.fsencode(path), status := (ctypes.c_long * 32)())
+            return bool(status[0] == _FUSE)
+    return False
 
 
 def blank(nbytes: int) -> memoryview:

@@ -1,9 +1,15 @@
 """Real servers, on loopback only: one of our own for HTTP, and moto for S3."""
 
 import hashlib
+import json
 import os
 import re
+import signal
+import subprocess
 import threading
+import time
+from contextlib import contextmanager
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -11,7 +17,17 @@ from urllib.parse import unquote, urlsplit
 import numpy as np
 import pytest
 
-from tests.support import counting, files_in, holds, save_checkpoint, save_folder, save_tensors, snapshot
+from tensorcli import waiting
+from tests.support import (
+    COMMAND,
+    counting,
+    files_in,
+    holds,
+    save_checkpoint,
+    save_folder,
+    save_tensors,
+    snapshot,
+)
 
 pytest.importorskip("fsspec")
 pytest.importorskip("aiohttp")
@@ -25,6 +41,8 @@ class Handler(BaseHTTPRequestHandler):
         with server.lock:
             server.requests.append(self)
             fault = server.fault(len(server.requests))
+        if isinstance(fault, tuple):
+            return self.answer(*fault)
         if isinstance(fault, int) or not path.is_file():
             return self.send_error(fault if isinstance(fault, int) else 404)
         data = path.read_bytes()
@@ -42,27 +60,51 @@ class Handler(BaseHTTPRequestHandler):
             server.sent += len(body)
         return self.wfile.write(body[: len(body) // 2] if fault == "drop" else body)
 
+    def do_HEAD(self):
+        self.do_GET()
+
+    def answer(self, status, headers, body=b""):
+        self.send_response(status)
+        for key, value in {"Content-Length": len(body), **headers}.items():
+            self.send_header(key, str(value))
+        self.end_headers()
+        self.wfile.write(body)
+
     def log_message(self, *arguments):
         pass
 
 
 @pytest.fixture(autouse=True)
 def files(in_empty_folder, monkeypatch):
-    monkeypatch.setattr("tensorcli.storage.remote.FIRST_PAUSE", 0)
+    monkeypatch.setattr("tensorcli.storage.retries.FIRST_PAUSE", 0)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     save_tensors("served/m.safetensors", {"big": BIG, "other": BIG, **SMALL})
     save_checkpoint("served/model", [{"a": BIG[:3]}, {"b": BIG[3:5]}])
     np.savez("served/z.npz", x=BIG, y=BIG)
 
 
-@pytest.fixture
-def web():
+@contextmanager
+def serving():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.requests, server.sent, server.lock, server.fault = [], 0, threading.Lock(), lambda number: None
         server.url, server.handle_error = f"http://127.0.0.1:{server.server_port}", lambda *_: None
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
+
+
+@pytest.fixture
+def web():
+    with serving() as server:
+        yield server
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """The waits that are announced, in seconds. None is sat out."""
+    asked, real = [], waiting.pause
+    monkeypatch.setattr(waiting, "pause", lambda time, why="": real(0, why) or (why and asked.append(time)))
+    return asked
 
 
 def header_bytes():
@@ -185,6 +227,120 @@ def test_a_url_cannot_be_viewed_or_changed_in_place(web, cli):
     cli.refuses(f"view {web.url}/m.safetensors --in-place", "local file")
 
 
+@pytest.mark.parametrize(
+    "header", ["Retry-After: 40", "Retry-After: DATE", 'RateLimit: "resolvers";r=0;t=40']
+)
+def test_a_wait_that_the_server_asks_for_is_kept_and_is_no_failure(header, web, cli, pauses):
+    key, value = header.replace("DATE", formatdate(time.time() + 41, usegmt=True)).split(": ")
+    web.fault = lambda number: (429, {key: value}) if 1 < number < 8 else None
+    cli(f"convert {web.url}/z.npz::x -o out.npy")
+    holds("out.npy", BIG)
+    assert len(pauses) == 6 and all(20 < pause <= 41 for pause in pauses) and "note: waiting" in cli.err
+    web.fault = lambda number: (503, {"Retry-After": 7200})
+    cli.refuses(f"info {web.url}/z.npz", "7,200 s")
+
+
+def test_ctrl_c_ends_such_a_wait(web):
+    web.fault = lambda number: (429, {"Retry-After": 500}) if number > 3 else None
+    line = [*COMMAND, "convert", f"{web.url}/m.safetensors", "-o", "out.safetensors"]
+    with subprocess.Popen(line, stderr=subprocess.PIPE) as process:
+        assert b"waiting 500 s" in process.stderr.readline()
+        process.terminate()
+        assert process.wait(60) == -signal.SIGTERM
+    assert os.listdir() == ["served"]
+
+
+@pytest.mark.parametrize(("lasts", "most_asked"), [(1000, 1), (6, 8), (1, 1000)])
+def test_a_redirect_is_followed_once_for_as_long_as_it_holds(lasts, most_asked, web, cli):
+    with serving() as origin:
+        origin.fault = lambda number: (302, {"Location": f"{web.url}/m.safetensors?sig={number}%2F"})
+        web.fault = lambda _: (
+            403 if [r.path for r in web.requests].count(web.requests[-1].path) > lasts else None
+        )
+        cli(f"convert {origin.url}/m.safetensors -t big -t other -o out.npz")
+    holds("out.npz", {"big": BIG, "other": BIG})
+    assert len(origin.requests) <= most_asked and len(web.requests) < 22
+
+
+@pytest.fixture
+def hub(web, monkeypatch):
+    """A Hub of one repository, `served`, whose files are at `web` under signatures that expire."""
+    constants = pytest.importorskip("huggingface_hub.constants")
+    commit = "c0" * 20
+
+    def answer(number):
+        request = server.requests[-1]
+        path, page = unquote(urlsplit(request.path).path), urlsplit(request.path).query
+        route, _, inside = path.partition(commit)
+        file = Path(f"served{inside}")
+        if route.endswith("/tree/") and file.is_dir():
+            entries = [
+                {"path": str(p)[7:], "type": "file" if p.is_file() else "directory"}
+                for p in sorted(file.iterdir())
+            ]
+            more = {} if page else {"Link": f'<{server.url}{request.path}?cursor=1>; rel="next"'}
+            return 200, more, json.dumps(entries[1:] if page else entries[:1]).encode()
+        if route.endswith("/resolve/") and file.is_file():
+            size = {"X-Linked-Size": file.stat().st_size, "X-Linked-Etag": '"e"'}
+            return 302, {"Location": f"{web.url}{inside}?sig={number}", **size}
+        if path == "/api/models/owner/name":
+            return 200, {}, json.dumps({"id": "owner/name", "sha": commit}).encode()
+        return 404, {"X-Error-Code": "EntryNotFound"}
+
+    with serving() as server:
+        server.fault = answer
+        monkeypatch.setattr(constants, "ENDPOINT", server.url)
+        monkeypatch.setattr(
+            constants, "HUGGINGFACE_CO_URL_TEMPLATE", server.url + "/{repo_id}/resolve/{revision}/{filename}"
+        )
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setenv("HF_TOKEN", "hf_SECRET")
+        yield server
+
+
+def test_the_hub_resolves_a_file_once_and_again_when_that_expires(hub, web, cli):
+    def resolved():
+        return sum("/resolve/" in request.path for request in hub.requests)
+
+    cli("convert hf://owner/name/m.safetensors -t big -t other -o out.npz")
+    assert resolved() == 1 and len(web.requests) > 8
+    expires = len(web.requests) + 2
+    web.fault = lambda number: 403 if number == expires else None
+    cli("convert hf://owner/name/m.safetensors::big -o out.npy")
+    holds("out.npy", BIG)
+    assert resolved() == 3
+    assert {r.headers["Authorization"] for r in hub.requests if "owner" in r.path} == {"Bearer hf_SECRET"}
+    assert not any("Authorization" in request.headers for request in web.requests)
+
+
+def test_a_model_at_the_hub(hub, cli):
+    cli("convert hf://owner/name/model -o out/")
+    holds("out", {"a": BIG[:3], "b": BIG[3:5]})
+    assert files_in("out") == {"model.safetensors", "config.json"}
+    cli.refuses("info hf://owner/name/absent.npy", "404")
+    cli.refuses("info hf://gpt2", "OWNER/NAME")
+
+
+def test_a_gated_repository_gives_its_reason(hub, cli):
+    answer, gate = (
+        hub.fault,
+        {"X-Error-Code": "GatedRepo", "X-Error-Message": "Your request is awaiting review"},
+    )
+    hub.fault = lambda number: (403, gate) if "/resolve/" in hub.requests[-1].path else answer(number)
+    for path in ("m.safetensors", "model"):
+        cli.refuses(f"info hf://owner/name/{path}", "awaiting review", "accept its terms")
+
+
+def test_a_listing_that_never_comes(hub, cli, monkeypatch):
+    monkeypatch.setattr("tensorcli.storage.hub.SECONDS", 0.5)
+    real, over = Handler.answer, threading.Event()
+    monkeypatch.setattr(
+        Handler, "answer", lambda self, *a: over.wait(60) if "/tree/" in self.path else real(self, *a)
+    )
+    cli.refuses("info hf://owner/name", "Timeout")
+    over.set()
+
+
 @pytest.fixture
 def s3(monkeypatch):
     pytest.importorskip("s3fs")
@@ -226,6 +382,21 @@ def test_s3(s3, cli, monkeypatch):
     holds("out", {"a": BIG[:3], "b": BIG[3:5]})
     cli("info s3://bucket/absent.npy", status=2)
     assert "404" in cli.err
+
+    s3.put_bucket_versioning(Bucket="bucket", VersioningConfiguration={"Status": "Enabled"})
+    versions = []
+    for rows in (2, 3):
+        save_tensors("v.safetensors", {"w": BIG[:rows]})
+        reply = s3.put_object(
+            Bucket="bucket", Key="model/v.safetensors", Body=Path("v.safetensors").read_bytes()
+        )
+        versions.append(f"s3://bucket/model/v.safetensors?versionId={reply['VersionId']}")
+    cli(f"convert {versions[0]} -o first.npy")
+    holds("first.npy", BIG[:2])
+    cli("diff", *versions, status=1)
+    cli.refuses(f"convert {versions[0]} -o mixed/", "at their latest")
+    cli(f"convert {versions[0]} -o alone.safetensors")
+    cli.refuses("info s3://bucket/model/v.safetensors?versionId=", "empty")
 
     opened = tc.open("s3://bucket/m.safetensors")
     s3.upload_file("served/z.npz", "bucket", "m.safetensors")
