@@ -58,6 +58,7 @@ def shrink(monkeypatch):
             "REMOTE_BLOCK": 16,
             "WINDOW": 24,
             "TILE": 48,
+            "HEAP_BLOCK": 12,
             "JOB": 32,
             "SHORT_READ": 2,
             "SHORT_WRITE": 24,

@@ -109,3 +109,21 @@ def test_peak_memory_is_less_than_the_input(line, most, cli):
     assert status == 0 and mib <= most
     for path in Path().glob("*.npy"):
         path.unlink()
+
+
+@pytest.mark.parametrize("workers", [2, 4])
+def test_peak_memory_of_transposes_of_many_sizes(workers, cli):
+    header, end = {}, 0
+    for number, shape in enumerate(np.random.default_rng(0).integers(1500, 5500, (40, 2)).tolist()):
+        header[str(number)] = entry("F32", shape, end, end := end + 4 * shape[0] * shape[1])
+    Path("a.safetensors").write_bytes(start := safetensors_bytes(header))
+    os.truncate("a.safetensors", len(start) + end)
+    cli("view a.safetensors -T -o v.tview")
+    program = (
+        f"import os, tensorcli.__main__ as m; os.sched_getaffinity = lambda _: range({workers}); m.main()"
+    )
+    for line in ("convert v.tview -o o.safetensors", "diff o.safetensors v.tview"):
+        command = [sys.executable, "-c", PEAK, sys.executable, "-c", program, *line.split()]
+        status, mib = json.loads(subprocess.check_output(command))
+        assert status == 0 and mib <= 200  # the promise is 256, for any number of them
+    os.unlink("o.safetensors")

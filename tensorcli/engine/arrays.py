@@ -20,6 +20,7 @@ from tensorcli.engine.boxes import (
     whole_box,
 )
 from tensorcli.engine.convert import Array
+from tensorcli.engine.pages import unfilled, unzeroed
 from tensorcli.errors import about
 from tensorcli.kernel.layout import Layout, Shape
 from tensorcli.tensor import Computed, Tensor
@@ -40,7 +41,7 @@ def read(tensor: Tensor, out: Array | None = None) -> Array:
     """A block's bits: in `out` if that is given, else with whatever strides cost the least."""
     storage = tensor.storage
     if not isinstance(storage, Computed):
-        for box, buffer, layout in windows(tensor, _unzeroed):
+        for box, buffer, layout in windows(tensor, unzeroed):
             if out is None and layout.shape == tensor.shape:
                 return over(buffer, layout)
             out = empty(tensor) if out is None else out
@@ -63,18 +64,14 @@ def read(tensor: Tensor, out: Array | None = None) -> Array:
     return out
 
 
-def _unzeroed(nbytes: int) -> Array:
-    return np.empty(nbytes, np.uint8)
-
-
 def empty(tensor: Tensor) -> Array:
-    return np.empty(tensor.shape, convert.bits_of(tensor.dtype.bits // 8))
+    return unfilled(tensor.shape, convert.bits_of(tensor.dtype.bits // 8))
 
 
 def in_c_order(array: Array) -> Array:
     if array.flags.c_contiguous:
         return array
-    out = np.empty(array.shape, array.dtype)
+    out = unfilled(array.shape, array.dtype)
     assign(out, array)
     return out
 
@@ -137,7 +134,7 @@ def _padded_array(shape: Shape, order: Order, dtype: np.dtype[Any]) -> Array:
     for axis in reversed(order):
         strides[axis] = padded(step, dtype.itemsize) if axis == len(shape) - 1 else step
         step = strides[axis] * shape[axis]
-    return np.ndarray(shape, dtype, _unzeroed(step), 0, strides)
+    return np.ndarray(shape, dtype, unzeroed(step), 0, strides)
 
 
 def _assign_in_pieces(out: Array, source: Array) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorcli.engine import floatbits
+from tensorcli.engine.pages import unfilled
 from tensorcli.errors import Refusal, TensorError
 from tensorcli.kernel.dtypes import NUMPY_CODES, DType
 
@@ -43,7 +44,7 @@ def convert(bits: Array, source: DType, target: DType, lossy: bool = False) -> A
         flat = _swapped(flat, source)
     if target.little() != source.little():
         values = flat.view(numpy_dtype(source.little()))
-        out = np.empty(flat.shape, numpy_dtype(target.little()))
+        out = unfilled(flat.shape, numpy_dtype(target.little()))
         store = _look_up if _suits_a_table(source, target) else _store
         with np.errstate(all="ignore"):
             for at in range(0, len(flat), _STEP):
@@ -53,12 +54,14 @@ def convert(bits: Array, source: DType, target: DType, lossy: bool = False) -> A
 
 
 def _swapped(flat: Array, dtype: DType) -> Array:
+    out = unfilled(flat.shape, flat.dtype)
     if dtype.kind == "opaque" or dtype.word_bits > 64:
-        out = flat.copy()  # assignment goes field by field, and would not carry a record's padding
+        out[...] = flat  # the next assignment goes field by field, and would not carry a record's padding
         out.view(numpy_dtype(dtype.little()))[...] = flat.view(numpy_dtype(dtype))
-        return out
-    word = dtype.word_bits // 8
-    return flat.view(f">u{word}").astype(f"<u{word}").view(flat.dtype)
+    else:
+        word = dtype.word_bits // 8
+        out.view(f"<u{word}")[...] = flat.view(f">u{word}")
+    return out
 
 
 def _suits_a_table(source: DType, target: DType) -> bool:

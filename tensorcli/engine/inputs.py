@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from tensorcli.engine import workers
+from tensorcli.engine import pages, workers
 from tensorcli.storage.ranges import CheckedExtent, Extent, Member, Unreadable
 from tensorcli.storage.sources import Source, close_files
 from tensorcli.tensor import Computed, Tensor, leaves
@@ -53,6 +53,7 @@ def reading(tensors: Iterable[Tensor], recheck: bool = True) -> Iterator[list[wo
         yield checks
     finally:
         close_files()
+        pages.release()
     if recheck:
         for source in views:
             source.check_unchanged()

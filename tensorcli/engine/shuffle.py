@@ -7,8 +7,6 @@ pieces of each band in order, in place. All reads and writes are long, whatever 
 
 from math import prod
 
-import numpy as np
-
 from tensorcli.engine import arrays, tuning, workers
 from tensorcli.engine.blocks import crop, item_bytes, source_orders
 from tensorcli.engine.boxes import (
@@ -24,6 +22,7 @@ from tensorcli.engine.boxes import (
     whole_box,
 )
 from tensorcli.engine.convert import bits_of
+from tensorcli.engine.pages import unfilled
 from tensorcli.engine.targets import Move, Writer
 from tensorcli.kernel.layout import dense
 from tensorcli.storage import system
@@ -61,14 +60,16 @@ def shuffle(move: Move) -> None:
                 ordered = arrays.in_c_order(block[relative(some, box)])
                 for piece in cut(some, band):
                     writer.write([arrays.as_buffer(ordered[relative(piece, some)])], place_of(piece))
+                del ordered  # or it would be held while the next is made
 
     def arrange(box: Box) -> None:
-        block = np.empty(box_shape(box), bits)
+        block = unfilled(box_shape(box), bits)
         with Writer(move.target) as writer:
             for piece in cut(box, tile):
-                stored = np.empty(box_shape(piece), bits)
+                stored = unfilled(box_shape(piece), bits)
                 system.read_at(writer.fd, arrays.as_buffer(stored), place_of(piece))
                 arrays.assign(block[relative(piece, box)], stored)
+                del stored
             writer.write([arrays.as_buffer(block)], move.at + boxed(output, box).offset)
 
     workers.spread(scatter, list(cut(whole_box(shape), tile, orders[0])), tensor.nbytes)

@@ -10,8 +10,9 @@ WORKERS = min(_cores, 4)  # past a few threads, memory bandwidth and the GIL are
 BLOCK = 4 << 20  # what a thread works on at once; it stays in the CPU's cache
 REMOTE_BLOCK = (16 << 20) // WORKERS
 WINDOW = (24 << 20) // WORKERS  # the most that a block grows to, to serve many inputs or to stay in order
-# The most that a copy's block grows to, so that its writes stay long. Under 32 MiB, malloc reuses the memory.
+# The most that a copy's block grows to, so that its writes stay long.
 TILE = (56 << 20) // max(WORKERS, 2)
+HEAP_BLOCK = BLOCK * 9 // 8  # a larger block gets pages of its own
 JOB = 32 << 20  # blocks go to a thread this much at a time
 SHORT_READ = 32 << 10  # below this, a read costs more for the call than for its bytes
 SHORT_WRITE = 96 << 10  # likewise; a short write also leaves the page cache in small pieces

@@ -29,7 +29,7 @@ from tensorcli.tensor import Computed, Tensor
 
 MOST_LOST = 0.25  # of the norm. Of eleven trained models in float16, the worst tensor loses 0.024.
 _FIRST = 256  # values: the first look at a tensor
-_TOGETHER = 1024  # tensors that get their first look in one call
+_TOGETHER = 256  # tensors that get their first look in one call
 _RUN = 1 << 15  # values at a time after that; they stay in the CPU's cache
 
 

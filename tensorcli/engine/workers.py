@@ -7,7 +7,7 @@ from threading import Event, Lock, Semaphore, Thread
 from typing import TypeVar
 
 from tensorcli import waiting
-from tensorcli.engine import tuning
+from tensorcli.engine import pages, tuning
 from tensorcli.storage.system import keep_freed_blocks
 
 Item = TypeVar("Item")
@@ -84,6 +84,7 @@ def spread(work: Callable[[Item], Result], items: Sequence[Item], nbytes: int) -
         stop.set()
         for thread in filter(Thread.is_alive, threads):
             thread.join()
+        pages.release()
     if failures:
         raise failures[0]
     return [results[number] for number in range(len(items))]

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import threading
@@ -26,6 +27,7 @@ from tests.support import (
     save_checkpoint,
     save_folder,
     save_tensors,
+    shell,
     snapshot,
 )
 
@@ -49,7 +51,7 @@ class Handler(BaseHTTPRequestHandler):
         etag = f'"{hashlib.md5(data[-64:]).hexdigest()}"'
         if self.headers.get("If-Match", etag) != etag and fault != "ignore if-match":
             return self.send_error(412)
-        first, last = map(int, re.findall(r"\d+", self.headers["Range"]))
+        first, last = map(int, re.findall(r"\d+", self.headers.get("Range", "0-0")))
         body = data if fault == "ignore range" else data[first : last + 1]
         self.send_response(200 if fault == "ignore range" else 206)
         self.send_header("Content-Range", f"bytes {first}-{last}/{len(data)}")
@@ -196,6 +198,14 @@ def test_what_lasts_is_an_error_without_credentials(fault, cause, requests, web,
     url = web.url.replace("//", "//user:SECRET@") + "/m.safetensors?token=SECRET"
     cli.refuses(f"convert {url} -o out.npz", cause, "/m.safetensors")
     assert len(web.requests) == requests and "SECRET" not in cli.err
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+def test_the_hint_for_a_server_that_ignores_range(web, cli):
+    web.fault = lambda number: "ignore range"
+    cli.refuses(f"info {web.url}/z.npz", "ignores Range")
+    command = cli.err.partition("pipe it in: ")[2].replace("URL", f"{web.url}/z.npz")
+    assert b"(2048, 1024)" in shell(command).stdout
 
 
 @pytest.mark.parametrize(
