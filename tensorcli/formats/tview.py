@@ -22,6 +22,7 @@ from tensorcli.formats.base import (
 from tensorcli.formats.npy import dtype_of_text
 from tensorcli.kernel.dtypes import DType, parse_dtype
 from tensorcli.kernel.layout import Layout, within
+from tensorcli.storage.hidden import real_path
 from tensorcli.storage.locations import stem_of
 from tensorcli.storage.ranges import CheckedExtent, Extent, Member, Storage
 from tensorcli.storage.sources import File, Source, open_regular
@@ -46,7 +47,7 @@ def _real_folder(path: str | None) -> str | None:
 
 def _stamp(file: File, folder: str | None) -> Json:
     """`folder` is the view's own. A view in a pipe has none, so every source is outside it."""
-    real = os.path.realpath(file.path)
+    real = real_path(file.path)
     stamp = {
         "path": os.path.relpath(real, folder) if folder else real,
         "size": file.size,
@@ -69,7 +70,7 @@ def read(source: Source, refresh: bool = False) -> Bundle:
         raise UnsupportedFile(cause, "upgrade tensorcli")
     if source.remote:
         raise TensorError("a view file names local files, so it cannot be read from a URL")
-    folder = _real_folder(os.path.realpath(source.path)) if isinstance(source, File) else None
+    folder = _real_folder(real_path(source.path)) if isinstance(source, File) else None
     try:
         opened = [_open_source(stamp, source, folder, refresh) for stamp in document["files"]]
         files = dict(enumerate(file for file, _ in opened))

@@ -13,7 +13,7 @@ from tensorcli.outputs.destination import Destination, Place, is_stream
 from tensorcli.outputs.fit import fit
 from tensorcli.outputs.patch import as_patch
 from tensorcli.outputs.plan import Contents, Output, Plan, Twin
-from tensorcli.storage.locations import is_there
+from tensorcli.storage.hidden import is_there
 from tensorcli.storage.sources import File, Source
 
 

@@ -45,6 +45,15 @@ def check_plan(plan: Plan) -> None:
                 )
 
 
+def check_way_up(path: str) -> None:
+    """Until new/ is made, new/../a.npy seems not to exist, and every check on a.npy would pass."""
+    if (at := f"/{path}/".rfind("/../")) >= 0 and not os.path.isdir(path[: at + 2]):
+        with about(path):
+            raise TensorError(
+                "it goes up from a folder that does not exist", "write the path without that '..'"
+            )
+
+
 def _check_outside_hub_cache(paths: list[str]) -> None:
     for folder, path in {os.path.dirname(path): path for path in paths if path != STDOUT}.items():
         if is_cached(os.path.realpath(folder)):

@@ -10,13 +10,13 @@ from tensorcli.errors import TensorError, about
 from tensorcli.outputs.guards import FORCE_HINT
 from tensorcli.outputs.transaction import Transaction
 from tensorcli.storage import system
-from tensorcli.storage.locations import UNFINISHED
+from tensorcli.storage.hidden import UNFINISHED, new_name, our_link
 
 # A FUSE mount may answer EIO for a call that it lacks. If the disk is really failing, the next call says so.
 NO_LINKS = {*system.UNSUPPORTED, errno.EIO, errno.EMLINK, errno.EACCES}
 
 
-def linked(link: Callable[[], None]) -> bool:
+def could_link(link: Callable[[], None]) -> bool:
     """Make that link. False if the filesystem has none of its kind."""
     try:
         link()
@@ -37,18 +37,18 @@ def add_all(files: Mapping[str, str], leaders: Collection[str], transaction: Tra
 
     So whatever a kill leaves, a template or a glob that takes in the set meets a file that cannot be read.
     """
-    held = set()
+    held, nowhere = set(), new_name(UNFINISHED)
     with about(None) as context:
         try:
             for path in leaders:
                 context.file = path
-                if linked(partial(os.symlink, UNFINISHED, path)):
+                transaction.will_change([path], "a broken link", partial(_let_go, path, nowhere))
+                if could_link(partial(os.symlink, nowhere, path)):
                     held.add(path)
-                    transaction.changed([path], "a broken link", partial(remove, path))
             for path, temporary in files.items():
                 context.file = path
+                transaction.will_change([path], "new", partial(_take_back, path, temporary))
                 (os.replace if path in held else _add)(temporary, path)
-                transaction.changed([path], "new", partial(remove, path))
         except FileExistsError:
             if [other.casefold() for other in files].count(path.casefold()) > 1:
                 raise TensorError(
@@ -58,18 +58,37 @@ def add_all(files: Mapping[str, str], leaders: Collection[str], transaction: Tra
             raise TensorError(cause, FORCE_HINT) from None
 
 
+def _let_go(path: str, nowhere: str) -> None:
+    if our_link(path) == nowhere:
+        os.unlink(path)
+
+
 def _add(temporary: str, path: str) -> None:
     """Unlike a rename, a link fails if the name has been taken since the plan was made."""
-    if not linked(partial(os.link, temporary, path)):
+    if not could_link(partial(os.link, temporary, path)):
         if os.path.lexists(path):
             raise FileExistsError
         os.rename(temporary, path)
 
 
+def _take_back(path: str, temporary: str) -> None:
+    """The name is ours if the temporary file was renamed, or is the same file."""
+    if not os.path.lexists(temporary) or (os.path.exists(path) and os.path.samefile(temporary, path)):
+        remove(path)
+
+
 def replace_one(path: str, temporary: str, transaction: Transaction) -> None:
     old = f"{temporary}.old.tmp"
+
+    def restore() -> None:
+        if not os.path.lexists(temporary):
+            if not kept:
+                raise OSError("this filesystem has no links to keep the old file by")
+            with suppress(FileNotFoundError):  # a first try got that far
+                os.replace(old, path)
+
     with about(path):
-        if kept := linked(partial(os.link, path, old, follow_symlinks=False)):
-            transaction.keeps([old], f"the old {path}, under a hidden name", partial(remove, old))
+        transaction.keeps([old], f"perhaps the old {path}, under a hidden name", partial(remove, old))
+        kept = could_link(partial(os.link, path, old, follow_symlinks=False))
+        transaction.will_change([path], "new", restore)
         os.replace(temporary, path)
-    transaction.changed([path], "new", partial(os.replace, old, path) if kept else None)

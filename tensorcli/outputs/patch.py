@@ -62,8 +62,7 @@ def apply(patch: Patch, transaction: Transaction) -> None:
         undo = partial(_restore, patch._replace(data=patch.file.read(patch.at, len(patch.data))))
         with about(patch.file.name):
             fd = _open(patch.file)
-            # From here on, even a write that fails may have been applied.
-            transaction.changed([patch.file.name], "whole, and perhaps with its new header", undo)
+            transaction.will_change([patch.file.name], "whole, and perhaps with its new header", undo)
             _write(fd, patch)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tensorcli.bundle import Bundle
 from tensorcli.formats.base import Archive, Segment
-from tensorcli.outputs.destination import Destination
+from tensorcli.outputs.destination import Destination, Place
 from tensorcli.storage.sources import File, Source
 from tensorcli.tensor import Tensor
 
@@ -77,6 +77,7 @@ class Plan(NamedTuple):
     written_for: dict[Bundle, list[str]]  # the paths that each bundle goes to
     # Without these, a set of files is plainly incomplete: a split's part 0, or else the first output.
     leaders: dict[str, None]
+    parts: list[Place]  # those whose paths are numbered
 
     def removed(self) -> list[str]:
         return [path for group in self.groups for path in group.removed()]

@@ -7,18 +7,19 @@ from tensorcli.errors import TensorError, about
 from tensorcli.models.intact import intact
 from tensorcli.outputs.destination import Destination, Place, places
 from tensorcli.outputs.files import file_output
-from tensorcli.outputs.guards import check_no_stale_parts, check_plan
+from tensorcli.outputs.guards import check_no_stale_parts, check_plan, check_way_up
 from tensorcli.outputs.plan import Output, Plan
 
 
 def make_plan(bundles: Sequence[Bundle], destination: Destination) -> Plan:
     inputs = dict.fromkeys(source for bundle in bundles for source in bundle.origin.sources)
-    plan = Plan(destination, [], [], inputs, [], {bundle: [] for bundle in bundles}, {})
+    plan = Plan(destination, [], [], inputs, [], {bundle: [] for bundle in bundles}, {}, [])
     given = dict(zip(intact(bundles), bundles))
     placed = list(places(given, destination))
     for bundle, place in placed:
         with about(bundle.origin.path):
             _check_options(place, destination)
+        check_way_up(place.path)
     planned = _plan_models([place for _, place in placed], plan)
     for bundle, place in placed:
         with about(bundle.origin.path):
@@ -28,7 +29,8 @@ def make_plan(bundles: Sequence[Bundle], destination: Destination) -> Plan:
             plan.leaders[outputs[-1].path] = None
         plan.outputs.extend(outputs)
         plan.written_for[given[bundle]] += [output.path for output in outputs]
-    check_no_stale_parts([place for _, place in placed])
+    plan.parts.extend(place for _, place in placed if place.numbered)
+    check_no_stale_parts(plan.parts)
     check_plan(plan)
     return plan._replace(notes=list(dict.fromkeys(plan.notes)))
 

@@ -12,7 +12,7 @@ from itertools import count
 from tensorcli.errors import about
 from tensorcli.outputs.plan import Output
 from tensorcli.storage import system
-from tensorcli.storage.locations import HIDDEN
+from tensorcli.storage.hidden import new_name
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -48,7 +48,7 @@ def remove_files(paths: Iterable[str]) -> None:
 
 class Temporaries:
     def __init__(self) -> None:
-        self.run = f"{HIDDEN}{os.urandom(6).hex()}-"
+        self.run = new_name("-")
         self.files: set[str] = set()
         self._numbers = count()
         self._folders: set[str] = {""}
@@ -102,3 +102,10 @@ def make_durable(output: Output, path: str) -> None:
             except OSError as error:  # some filesystems have no modes
                 if error.errno not in {*system.UNSUPPORTED, errno.EACCES}:
                     raise
+
+
+def sync_folders(folders: Iterable[str]) -> None:
+    """Or a power cut could keep a later step, and lose an earlier one."""
+    for folder in folders:
+        with suppress(PermissionError):
+            system.sync(folder)

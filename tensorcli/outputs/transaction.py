@@ -15,7 +15,7 @@ Changes = dict[str, str | None]
 
 
 class _Step(NamedTuple):
-    undo: Action | None
+    undo: Action
     paths: Collection[str]
     state: str  # what those are, for as long as it is not undone
     changes: bool  # whether they then read any differently
@@ -27,7 +27,11 @@ class Transaction:
         self._steps: list[_Step] = []
         self._afterwards: list[tuple[Action, str]] = []
 
-    def changed(self, paths: Collection[str], state: str, undo: Action | None) -> None:
+    def will_change(self, paths: Collection[str], state: str, undo: Action) -> None:
+        """Said before the step, since a call may fail and yet have been carried out, as on NFS.
+
+        So `undo` has to look at what did happen.
+        """
         self._steps.append(_Step(undo, paths, state, changes=True))
 
     def keeps(self, paths: Collection[str], state: str, clear_up: Action) -> None:
@@ -54,17 +58,15 @@ class Transaction:
         by_state = defaultdict(list)
         for path, state in {path: step.state for step in self._steps for path in step.paths}.items():
             by_state[state].append(path)
-        states = "; ".join(f"{state}: {listed(paths, 100)}" for state, paths in by_state.items())
+        states = "; ".join(f"{state}: {', '.join(paths)}" for state, paths in by_state.items())
         cause = (
             f"{error}; and undoing that failed ({why}). Every file is as it was, except for these. {states}"
         )
         return (LeftChanged if any(step.changes for step in self._steps) else TensorError)(cause)
 
 
-def _failure_of(action: Action | None) -> str:
+def _failure_of(action: Action) -> str:
     """It is tried twice, since a passing fault may be what stopped the run."""
-    if action is None:
-        return "this filesystem has no links to keep the old file by"
     with suppress(OSError):
         action()
         return ""

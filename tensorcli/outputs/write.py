@@ -42,7 +42,7 @@ def write(plan: Plan, executor: "Executor | None" = None) -> Written:
             if output.stream:
                 fill_stream(output)
         try:
-            publish(plan, {output.path: path for output, path in files})
+            removed = publish(plan, {output.path: path for output, path in files})
         except TensorError as error:
             if getattr(error.__cause__, "errno", None) in (errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP):
                 error.hint = "this filesystem cannot rename files; write to a local disk, or use -o - > FILE"
@@ -60,5 +60,5 @@ def write(plan: Plan, executor: "Executor | None" = None) -> Written:
         else:
             cloned += output.nbytes
     return Written(
-        [output.path for output in plan.outputs], plan.removed(), copied, cloned, linked, left, plan.notes
+        [output.path for output in plan.outputs], removed, copied, cloned, linked, left, plan.notes
     )

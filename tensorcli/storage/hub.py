@@ -5,6 +5,7 @@ and again only when the address that it signed has expired. Not the client's fil
 read, and its listings have no time-out.
 """
 
+from threading import Lock
 from typing import Any
 from urllib.parse import quote, urlsplit
 
@@ -34,6 +35,7 @@ def _parsed(url: str) -> Any:
 class Hub(Store):
     def __init__(self) -> None:
         self._addresses: dict[str, str] = {}
+        self._resolving = Lock()
 
     def pinned(self, url: str) -> str:
         """At a commit, so that a push cannot mix two versions of a file, or of a checkpoint's shards."""
@@ -87,13 +89,15 @@ class Hub(Store):
         return int(found.size)
 
     def fetch(self, url: str, version: Version, start: int, end: int) -> bytes:
-        if url in self._addresses:
+        if address := self._addresses.get(url):
             try:
-                return _get(self._addresses[url], version, start, end)
+                return _get(address, version, start, end)
             except Status as error:
                 if error.status not in EXPIRED:
                     raise
-        self._resolve(url)
+        with self._resolving:
+            if self._addresses.get(url) == address:  # or another thread has just renewed it
+                self._resolve(url)
         return _get(self._addresses[url], version, start, end)
 
 

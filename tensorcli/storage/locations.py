@@ -5,13 +5,9 @@ import stat
 from collections.abc import Collection
 from typing import Protocol
 
-from tensorcli.errors import DamagedFile, TensorError, about
+from tensorcli.errors import TensorError, about
+from tensorcli.storage.hidden import is_there, why_missing
 from tensorcli.storage.sources import File, Source, open_regular, spool
-
-# Outputs are written under names that start so. While several change as one, each is for a moment a link
-# into a hidden folder that ends in SWITCH (see outputs/switchover.py).
-HIDDEN, SWITCH = ".tensorcli-", ".switch"
-UNFINISHED = f"{HIDDEN}{SWITCH}/unfinished"  # where a link leads that holds a name for a file yet to come
 
 
 class Folder(Protocol):
@@ -50,15 +46,6 @@ class LocalFolder:
         return LocalFolder(self._before + name.rstrip("/"))
 
 
-def is_switching(path: str) -> bool:
-    return os.path.islink(path) and f"{SWITCH}/" in (target := os.readlink(path)) and HIDDEN in target
-
-
-def is_there(path: str) -> bool:
-    """A broken link is there, unless it stands for a file that a killed run was adding or removing."""
-    return os.path.exists(path) or (os.path.lexists(path) and not is_switching(path))
-
-
 def is_url(location: str) -> bool:
     return "://" in location and location.partition("://")[0].isalnum() and not os.path.lexists(location)
 
@@ -77,10 +64,9 @@ def locate(location: str) -> Source | Folder:
     try:
         status = os.stat(location)
     except FileNotFoundError:
-        if not is_switching(location):
-            raise
-        cause = "the run that writes it has not finished, so its set of files is incomplete"
-        raise DamagedFile(cause, "if that run was killed, run it again with --force") from None
+        if error := why_missing(location):
+            raise error from None
+        raise
     if stat.S_ISREG(status.st_mode):
         return File(location, status)
     if stat.S_ISDIR(status.st_mode):

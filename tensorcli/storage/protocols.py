@@ -9,6 +9,10 @@ from tensorcli.errors import TensorError, missing_extra
 from tensorcli.storage.retries import Replaced, Status
 
 SECONDS = 30  # of silence from a server, before a request has failed
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "s3": {"use_listings_cache": False},  # a cached ETag would be of an older version
+    "https": {"encoded": True, "client_kwargs": {"trust_env": True}},  # .netrc and proxies
+}
 _VERSION_ID = "?versionId="
 EXPIRED = (400, 401, 403, 404, 410)  # what a signed address may answer once its time is up
 
@@ -21,15 +25,7 @@ class Version(NamedTuple):
 
 
 class Store:
-    scheme = ""
     listable = True
-
-    def options(self) -> dict[str, Any]:
-        return {}
-
-    @property
-    def fs(self) -> Any:
-        return _filesystem(self)
 
     def pinned(self, url: str) -> str:
         return url
@@ -56,20 +52,19 @@ class Store:
 
 
 @cache
-def _filesystem(store: Store) -> Any:
+def _filesystem(scheme: str) -> Any:
     try:
         import fsspec
 
-        return fsspec.filesystem(store.scheme, **store.options())
+        return fsspec.filesystem(scheme, **_OPTIONS[scheme])
     except ImportError:
-        raise missing_extra(f"reading {store.scheme}:// URLs", "remote") from None
+        raise missing_extra(f"reading {scheme}:// URLs", "remote") from None
 
 
 class S3(Store):
-    scheme = "s3"
-
-    def options(self) -> dict[str, Any]:
-        return {"use_listings_cache": False}  # a cached ETag would be of an older version
+    @property
+    def fs(self) -> Any:
+        return _filesystem("s3")
 
     def _object(self, url: str) -> dict[str, str]:
         """s3fs drops a ?versionId= unless it is set up to list versions, which takes more rights."""
@@ -124,16 +119,12 @@ class S3(Store):
 class Web(Store):
     """fsspec's session, but not its cat_file: that takes a whole file from a server that ignores Range."""
 
-    scheme = "https"
     listable = False
 
     def __init__(self) -> None:
         # Where a URL led on another host. Going straight there spares a server that limits its requests.
         self._shortcuts: dict[str, str] = {}
         self._proven: dict[str, bool] = {}  # whether one has ever worked; some are good for one request
-
-    def options(self) -> dict[str, Any]:
-        return {"encoded": True, "client_kwargs": {"trust_env": True}}  # .netrc and proxies
 
     def child(self, url: str, name: str) -> str:
         path, mark, query = url.partition("?")
@@ -168,7 +159,7 @@ class Web(Store):
         return self._get(url, version, start, end)[1]
 
     def _get(self, url: str, known: Version | None, start: int, end: int) -> tuple[Version, bytes]:
-        fs = self.fs
+        fs = _filesystem("https")
         from aiohttp import ClientTimeout
         from fsspec.asyn import sync
 

@@ -1,5 +1,6 @@
 """What to make of a request that failed: try again, wait for as long as the server asks, or say why not."""
 
+import math
 import re
 import time
 from collections.abc import Callable, Mapping
@@ -73,7 +74,7 @@ def patiently(call: Callable[[], T]) -> T:
         elif (failures := failures + 1) < ATTEMPTS:
             waiting.pause(FIRST_PAUSE * 2 ** (failures - 1))
         else:
-            raise TensorError(f"the connection failed {ATTEMPTS} times; the last time: {failure}")
+            raise TensorError(f"the request failed {ATTEMPTS} times; the last time: {failure}")
 
 
 def _told(text: str) -> str:
@@ -90,9 +91,9 @@ def _refusal(reply: Status) -> TensorError:
 def _asked_wait(headers: Mapping[str, str]) -> float:
     """Retry-After is seconds or a date. With a limit used up, the Hub gives the seconds in RateLimit."""
     after = headers.get("retry-after", "").strip()
-    seconds = re.fullmatch(r"([0-9]{1,9})(\.[0-9]*)?", after)
+    seconds = re.fullmatch(r"([0-9]{1,9}(\.[0-9]*)?)", after)
     if seconds := seconds or re.search(r"\br=0; ?t=([0-9]{1,9})", headers.get("ratelimit", "")):
-        return float(seconds[1])
+        return math.ceil(float(seconds[1]))
     with suppress(ValueError, OverflowError):
         return max(parsedate_to_datetime(after).timestamp() - time.time(), 0)
     return 0

@@ -14,6 +14,7 @@ import pkgutil
 import signal
 import sys
 import threading
+from contextlib import suppress
 
 import tensorcli
 from tensorcli.__main__ import main
@@ -51,7 +52,7 @@ def strike(fault, victim):
             new.write(old.read()[:-4000] + b"\x01" * 4000)
         os.rename("swapped", victim)
     else:
-        raise OSError(getattr(errno, fault), os.strerror(getattr(errno, fault)))
+        raise OSError(code := getattr(errno, fault.partition(",")[0]), os.strerror(code))
 
 
 def sabotage(request, reached):
@@ -68,6 +69,9 @@ def sabotage(request, reached):
             harmless = name == "unlink" and request["fault"][0] == "E" and not request.get("lasting")
             if number == at or (number > at and request.get("lasting")):
                 os.write(reached, b"!")
+                if request["fault"] == "EIO, but done" and not harmless:
+                    with suppress(OSError):
+                        real(*arguments, **keywords)
                 if not harmless:
                     strike(request["fault"], request.get("victim"))
             return real(*arguments, **keywords)

@@ -141,7 +141,7 @@ def check_a_kill(job, old, new, has_links=True):
     assert app.run(["info", *(f"work/{source}" for source in SETS[job].split())]) == 2
 
 
-@pytest.mark.parametrize("fault", ["SIGKILL", "SIGTERM", "SIGINT", "ENOSPC", "EIO"])
+@pytest.mark.parametrize("fault", ["SIGKILL", "SIGTERM", "SIGINT", "ENOSPC", "EIO", "EIO, but done"])
 @pytest.mark.parametrize("job", JOBS)
 def test_a_fault_at_every_system_call(job, fault, saboteur, reset, record_property):
     (old, _, _), old_links = state(), links()
@@ -176,13 +176,18 @@ def test_without_links_an_error_is_undone_and_a_kill_mixes_nothing(job, saboteur
     new = visible()[0]
     for at in itertools.count():
         reset()
-        reached, status = saboteur(JOBS[job], "EIO", at, links=False)
+        reached, status = saboteur(JOBS[job], "EIO, but done", at, links=False)
         if not reached:
             break
         assert (status, *visible()) in [(2, old, set()), (0, new, set())]
         reset()
         saboteur(JOBS[job], "SIGKILL", at, links=False)
         check_a_kill(job, old, new, has_links=False)
+        if "in-place" in JOBS[job] and visible()[0] not in (old, new):
+            assert saboteur(JOBS[job], links=False)[1] == 2
+            for file in Path("work").rglob(".tensorcli-old/*/*"):
+                file.replace(file.parents[2] / file.name)
+            assert visible()[0] == old
 
 
 @pytest.mark.parametrize("has_links", [True, False])
