@@ -89,6 +89,7 @@ OTHERS = {
     "rows": lambda: numbered(np.array_split(a, 4)),
     "columns": lambda: numbered(np.array_split(a, 4, axis=1)),
     "files": lambda: numbered(list(np.resize(a, (10_000, 32, 32)))),
+    "16MiB.npy": lambda: np.save(name, np.random.default_rng(0).standard_normal((4096, 1024), "float32")),
     "sparse.npy": lambda: np.lib.format.open_memmap(name, "w+", "float32", (163_840, 163_840)),
 }
 if name in ARRAYS:

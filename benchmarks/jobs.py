@@ -304,6 +304,14 @@ JOBS = {
         lambda record: len(record["tensors"]),
         sized=False,
     ),
+    "show-json-16MiB": Job(
+        "16MiB.npy",
+        "show 16MiB.npy --json",
+        "import json; print(json.dumps(tc.open('16MiB.npy')['16MiB'].numpy().tolist()))",
+        ["import json; print(json.dumps(np.load('16MiB.npy').tolist()))"],
+        lambda record: record["tensors"][0]["values"],
+        sized=False,
+    ),
     "show-100GiB": Job(
         "sparse.npy",
         "show sparse.npy --slice -2:,-2: --json",

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from tensorcli.bundle import Bundle
@@ -79,4 +80,11 @@ def save(
         side_files=side_files if isinstance(side_files, bool) else os.fspath(side_files),
         **options,
     )
-    return write(make_plan([what] if isinstance(what, Bundle) else what, destination), executor)
+    bundles = [what] if isinstance(what, Bundle) else what
+    for bundle in bundles:
+        for text in chain(bundle, *bundle.metadata.items()):
+            if not isinstance(text, str):
+                raise TensorError(
+                    f"names and metadata are text, and {text!r} is not", "pass it through str()"
+                )
+    return write(make_plan(bundles, destination), executor)

@@ -25,6 +25,7 @@ class Origin(NamedTuple):
     # Bytes that are no tensor's, under names that the format chooses. An in-place change keeps them.
     leftovers: Mapping[str, Tensor] = {}
     data_start: int | None = None
+    unread: int = 0  # bytes that follow an array, and may be more data
     # What left tensors behind without being asked to drop them, if anything did. It rules out --in-place.
     narrowed_by: str = ""
     # The inputs, just as they were opened. What became of their tensors tells how a config must change.

@@ -23,6 +23,7 @@ def files(in_empty_folder):
     np.save("big.npy", A.astype(">f4"))
     np.save("short.npy", A[:3])
     np.savez("m.npz", w=A, tiny=A * 1e-12, row=A[0])
+    np.savez("words.npz", w=A, words=np.array(["ab"]))
     np.savez("n.npz", w=A + 1, other=A)
     np.savez("pickled.npz", w=A, **{"my config": np.array([{}])})
     save_tensors("m.safetensors", {"w": A, "v": A + 1})
@@ -104,6 +105,11 @@ OPTION_HINTS = [
     ("view a.npy --slice 0,0 --dtype uint8", "--shape 1", "view a.npy --slice 0,0 {} --dtype uint8"),
     ("view a.npy -T --dtype uint8", "--contiguous", "view a.npy -T {} --dtype uint8"),
     ("cast a.npy --dtype float8_e5m2 -o o.npy", r"\.safetensors", "cast a.npy --dtype float8_e5m2 -o o{}"),
+    (
+        "convert words.npz -o o.safetensors",
+        "view .*",
+        "{} words.npz -o o.safetensors; tensorcli diff o.safetensors::w a.npy",
+    ),
     ("share m.safetensors --tie v=w", "--discard", None),
     ("share m.safetensors --dedupe", r"-t '\*'", None),
     ("convert model -x 'layers.1.*' -o out/", "--no-side-files", None),

@@ -27,7 +27,9 @@ class Parser(TyperCommand):
         values = dict.fromkeys(parser.parse_args(list(args))[0][option.name or ""] or ())
         if len(values) > 1:
             cause = f"{option.opts[0]} takes one value, but was given {listed(values)}"
-            raise TensorError(cause, "give it once; a list is written 2,3")
+            raise TensorError(
+                cause, "give it once" + "; a list is written 2,3" * (option.metavar or "").endswith("S")
+            )
 
 
 def _takes_one_value(option: TyperOption) -> bool:

@@ -47,7 +47,11 @@ def open_all(inputs: Inputs, refresh: bool = False, as_stored: bool = False) -> 
         try:
             bundles += open_bundles(name, how)
         except TensorError as error:
-            if bundles and name == names[-1] and isinstance(error.__cause__, FileNotFoundError):
+            if (
+                bundles
+                and [name] == (inputs.sources or [])[-1:]
+                and isinstance(error.__cause__, FileNotFoundError)
+            ):
                 error.hint = "every name is a SOURCE; a command that writes takes its output after -o"
             raise
     return excluding(bundles, inputs.exclude or ())

@@ -52,13 +52,23 @@ def command(
             if names := _having(word, found):
                 status = 1
                 console.say(f"{bundle.origin.path}: {word} in {listed(names)}", "found")
-        if banned and (names := _having("unexamined", found)):
+        if banned:
             with about(bundle.origin.path):
-                raise TensorError(
-                    f"--fail-on cannot vouch for raw bytes, which may be floats: {listed(names)}",
-                    "give a tensor its dtype with view --dtype, or leave it out with --skip",
-                )
+                _check_examined(found, 0 if picking.tensor else bundle.origin.unread)
     return status
+
+
+def _check_examined(found: "Mapping[str, Stats]", unread: int) -> None:
+    if names := _having("unexamined", found):
+        raise TensorError(
+            f"--fail-on cannot vouch for raw bytes, which may be floats: {listed(names)}",
+            "give a tensor its dtype with view --dtype, or leave it out with --skip",
+        )
+    if unread:
+        cause = (
+            f"--fail-on cannot vouch for the {unread:,} bytes that follow an array, which may be more data"
+        )
+        raise TensorError(cause, "if the tensors are all that matters, pick them with -t '*'")
 
 
 def _having(count: str, found: "Mapping[str, Stats]") -> list[str]:

@@ -66,7 +66,12 @@ def summarize(tensor: Tensor) -> Stats:
     each = {path: _finished(*_together(parts)) for path, parts in zip(fields, zip(*done))}
     if () in each:
         return each[()]
-    return _counted(each.values())._replace(fields={".".join(path): stats for path, stats in each.items()})
+    return _counted(each.values())._replace(fields={_label(path): stats for path, stats in each.items()})
+
+
+def _label(path: Path) -> str:
+    """A field named a.b is told from the field b of a."""
+    return ".".join(repr(name) if "." in name or "'" in name else name for name in path)
 
 
 def _fields(dtype: np.dtype[Any], path: Path = ()) -> Iterator[Path]:
@@ -102,6 +107,8 @@ def _of_values(values: Array, total: int, box: Box, fields: int) -> tuple[Stats,
     with np.errstate(all="ignore"):
         numbers = _magnitudes(values) if values.dtype.kind == "c" else values
         parts = [_of_block(numbers[at : at + _STEP]) for at in range(0, len(numbers), _STEP)]
+    if values.dtype.kind == "c":  # one part may be NaN and the other infinite
+        parts.append(Stats(inf=int(np.count_nonzero(np.isinf(values) & np.isnan(values)))))
     return _merged(parts), _sample(numbers, total, box, min(SAMPLE, 16 * SAMPLE // fields))
 
 

@@ -3,12 +3,13 @@
 import ast
 import re
 import shlex
+from collections import deque
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from tensorcli import limits
 from tensorcli.bundle import Bundle, Origin
-from tensorcli.errors import DamagedFile, UnsupportedFile, about
+from tensorcli.errors import DamagedFile, TensorError, UnsupportedFile, about
 from tensorcli.formats import SERIES
 from tensorcli.formats.base import (
     Format,
@@ -25,7 +26,7 @@ from tensorcli.storage.locations import stem_of
 from tensorcli.storage.ranges import Extent, Unreadable
 from tensorcli.storage.sources import Source
 from tensorcli.tensor import Tensor, bytes_of, tensor_at
-from tensorcli.text import shortened
+from tensorcli.text import shortened, size_text
 
 MAGIC = b"\x93NUMPY"
 # What ml_dtypes, JAX and MLX write for types that numpy lacks. A real void of two bytes is '|V2'.
@@ -39,6 +40,7 @@ class Pickled(UnsupportedFile):
 # numpy 2 writes its own scalars into a header as they print, np.int64(3), which np.load then refuses.
 _PRINTED = r"\b(?:np\.[a-z]\w*|array|torch\.Size)(?=\()|\bnp\.(True|False)_"
 _QUOTED = r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+_LONGEST_PICKLE = 8 << 20
 # Stands for a pickle among other arrays, so that those stay usable.
 _OBJECTS = dense(DType("object", 0, "opaque", descr="'|O'"), ())
 
@@ -57,23 +59,40 @@ def read(source: Source) -> Bundle:
         limits.TENSORS.check(len(arrays) + 1)
         try:
             with about(None, name := f"{stem}.{len(arrays)}"):
-                arrays.append(_array_at(source, end, header := read_header(source, end)))
-        except Pickled as error:  # only unpickling would find its end, so the rest of the file is left over
-            arrays.append(unreadable(error, source.name, name))
-            break
-        except DamagedFile as error:
+                array, end = _next_array(source, end, name)
+        except TensorError as error:
             error.hint = f"the arrays before it are whole: they are the first {end:,} bytes"
             raise
-        end += header.size + header.layout.nbytes
-    leftovers, notes = {}, []
-    if end < source.size:
-        leftovers["after"] = bytes_of(Extent(source, end, source.size - end))
-        notes.append(f"{source.size - end:,} trailing bytes are not read; only --in-place keeps them")
+        arrays.append(array)
+    leftovers, notes, unread = {}, [], source.size - end
+    if unread:
+        leftovers["after"] = bytes_of(Extent(source, end, unread))
+        notes.append(f"{unread:,} trailing bytes are not read; only --in-place keeps them")
     if not first.loads:
         notes.append("np.load refuses its header as it is spelt; convert --in-place mends that")
     tensors = {f"{stem}.{n}": array for n, array in enumerate(arrays)} if arrays[1:] else {stem: arrays[0]}
     origin = Origin(source.name, SERIES if arrays[1:] else "npy", stem, (source,), leftovers, first.size)
-    return Bundle(tensors, origin=origin, notes=tuple(notes))
+    return Bundle(tensors, origin=origin._replace(unread=unread), notes=tuple(notes))
+
+
+def _next_array(source: Source, at: int, name: str) -> tuple[Tensor, int]:
+    """And where it ends."""
+    try:
+        header = read_header(source, at)
+    except Pickled as error:
+        return unreadable(error, source.name, name), _end_of_pickle(source, at + _header_span(source, at)[1])
+    return _array_at(source, at, header), at + header.size + header.layout.nbytes
+
+
+def _end_of_pickle(source: Source, at: int) -> int:
+    """Its opcodes are passed over, and none is run."""
+    import pickletools
+
+    try:
+        (last,) = deque(pickletools.genops(source.read(at, _LONGEST_PICKLE)), maxlen=1)
+    except ValueError:
+        raise Pickled(f"it is a pickle whose end is not within {size_text(_LONGEST_PICKLE)}") from None
+    return at + (last[2] or 0) + 1
 
 
 def _array_at(source: Source, at: int, header: Header) -> Tensor:

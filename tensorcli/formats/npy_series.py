@@ -3,6 +3,18 @@
 np.load gives only the first. So a series is written only where one was read: in place, or down a pipe.
 """
 
+from tensorcli.bundle import Bundle
 from tensorcli.formats import SERIES, npy
+from tensorcli.formats.base import Request, Segment
 
-FORMAT = npy.FORMAT._replace(name=SERIES, one_tensor=False)
+
+def encode(bundle: Bundle, request: Request) -> list[Segment]:
+    """An array's place is all that is kept of its name, so STEM.0, STEM.1, ... go in that order."""
+    numbers = {name: name.removeprefix(f"{bundle.origin.stem}.") for name in bundle.tensors}
+    if all(number.isdecimal() for number in numbers.values()):
+        in_order = sorted(numbers, key=lambda name: int(numbers[name]))
+        bundle = bundle.holding({name: bundle[name] for name in in_order}, {})
+    return npy.encode(bundle, request)
+
+
+FORMAT = npy.FORMAT._replace(name=SERIES, encode=encode, one_tensor=False)

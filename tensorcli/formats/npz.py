@@ -60,8 +60,13 @@ def read(source: Source) -> Bundle:
                 leftovers[member.name] = bytes_of(tensor.storage)[tensor.nbytes :]
     if leftovers and not tensors:
         raise UnsupportedFile(f"it is a zip archive with no .npy arrays in it, only: {listed(leftovers)}")
-    notes = (f"only --in-place keeps what is not an array, in: {listed(leftovers)}",) if leftovers else ()
-    origin = Origin(source.name, "npz", stem_of(source.name), (source,), leftovers)
+    notes = (
+        (f"only --in-place keeps what np.load does not read as an array, in: {listed(leftovers)}",)
+        if leftovers
+        else ()
+    )
+    unread = sum(tail.nbytes for name, tail in leftovers.items() if name.endswith(".npy"))
+    origin = Origin(source.name, "npz", stem_of(source.name), (source,), leftovers, unread=unread)
     return Bundle(tensors, origin=origin, notes=notes)
 
 

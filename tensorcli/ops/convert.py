@@ -38,6 +38,8 @@ def _ways_around_a_clash(bundle: Bundle, taken: Collection[str]) -> str:
         what, change = "drop it from", [word for name in clashes for word in ("-x", name)]
     else:
         what, change = "rename", ["--rename", "*=other.*"]
+    if origin.narrowed_by:
+        return f"concat joins tensors of one name; or first {what} this input, with convert {change[0]}"
     file = f"other.{'npz' if origin.format.startswith('np') else 'safetensors'}"
     command = shlex.join(["tensorcli", "convert", origin.path, *change, "-o", file])
     return f"concat joins tensors of one name; or {what} this input first, and merge {file}: {command}"

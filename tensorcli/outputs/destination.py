@@ -86,8 +86,10 @@ def _resolve(destination: Destination, source_format: str, in_parts: bool) -> tu
         raise TensorError("the output path is empty, or holds a NUL", "write to stdout with -o -")
     if is_url(path):
         raise TensorError("an output cannot be a URL", "write a local file, or pipe -o - into an uploader")
-    if not os.path.lexists(path):
-        check_path(path, in_parts)
+    existing = path
+    while existing and not os.path.lexists(existing):
+        existing = os.path.dirname(existing)
+    check_path(path, path[len(existing) :], in_parts)
     if path != STDOUT and (path.endswith("/") or os.path.isdir(path)):
         folder = os.path.join(path, "")
         asked = formats.in_a_folder(source_format, asked, destination.max_shard_size is not None)

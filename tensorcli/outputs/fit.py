@@ -1,5 +1,7 @@
 """Formats declare what they hold. This decides, for all of them, what to keep, convert or refuse."""
 
+import shlex
+
 from tensorcli.bundle import KINDS, Bundle
 from tensorcli.errors import TensorError, about
 from tensorcli.formats import SERIES
@@ -29,7 +31,7 @@ def fit(bundle: Bundle, format: Format, notes: list[str]) -> Bundle:
         stored = format.stored_dtype(tensor, bundle)
         if stored is None:
             with about(bundle.origin.path, name):
-                raise _cannot_hold_dtype(tensor, format)
+                raise _cannot_hold_dtype(tensor, name if len(bundle) > 1 else None, format)
         if stored != tensor.layout.dtype:
             swapped[name] = tensor.cast(stored)
     if not swapped:
@@ -62,7 +64,8 @@ def _cannot_hold_kind(bundle: Bundle, format: Format) -> TensorError:
     )
 
 
-def _cannot_hold_dtype(tensor: Tensor, format: Format) -> TensorError:
+def _cannot_hold_dtype(tensor: Tensor, among_others: str | None, format: Format) -> TensorError:
     other = ".safetensors" if tensor.dtype.name in SAFETENSORS_NAMES else ".npy or .npz"
     cause = f"{format.name} cannot hold {tensor.dtype.name}"
-    return TensorError(cause, f"write {other}, or keep the bits with: view --dtype uint8")
+    pick = "" if among_others is None else f" -t {shlex.quote(among_others)}"
+    return TensorError(cause, f"write {other}, or keep the bits with: view --dtype uint8{pick}")

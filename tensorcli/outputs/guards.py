@@ -76,7 +76,8 @@ def _check_distinct(outputs: list[Output]) -> None:
         if not seen.isdisjoint(keys):
             raise TensorError(
                 f"two outputs would have the same name: {output.path}",
-                "tell them apart in -o: {stem} for the input, {i} for the part, {name} for the tensor",
+                "tell them apart in -o: {stem} for the input, {i} for the part, {name} for the tensor; "
+                "inputs with one stem need a run each",
             )
         seen.update(keys)
 

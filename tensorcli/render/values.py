@@ -48,10 +48,19 @@ def piece_lines(piece: Piece) -> list[str]:
 def json_texts(pieces: Iterable[Piece]) -> Iterator[str]:
     """Together, they are nested lists."""
     for number, (values, _, opens, closes) in enumerate(pieces):
-        kind = values.dtype.kind
-        ready = kind in "biuU" or (kind == "f" and values.itemsize <= 8 and np.isfinite(values).all())
-        try:
-            text = json.dumps(values.tolist() if ready else plain(values.tolist()))
-        except (ValueError, SystemError) as error:
-            raise TensorError(f"numpy cannot read its values: {error}") from None
+        text = _json_of(values)
         yield ", " * bool(number) + "[" * opens + (text[1:-1] if values.ndim else text) + "]" * closes
+
+
+def _json_of(values: Array) -> str:
+    kind = values.dtype.kind
+    if kind in "biuf" and values.itemsize <= 8 and values.ndim and np.isfinite(values).all():
+        import orjson
+
+        # As float64, a value has the digits that read back exactly in any reader.
+        native = values != 0 if kind == "b" else values.astype(f"{kind}8", "C")
+        return orjson.dumps(native, option=orjson.OPT_SERIALIZE_NUMPY).decode()
+    try:
+        return json.dumps(plain(values.tolist()))
+    except (ValueError, SystemError) as error:
+        raise TensorError(f"numpy cannot read its values: {error}") from None

@@ -51,14 +51,22 @@ def fill(template: str, values: Mapping[str, str | Part]) -> str:
         if spec and not re.fullmatch(r"0?[0-9]{0,2}d?", spec):
             raise TensorError(f"cannot read the width in '{shortened(match[0])}'", "write it like {i:03d}")
         value = values[field]
-        return value if isinstance(value, str) else format(value, spec or "")
+        if not isinstance(value, str):
+            return format(value, spec or "")
+        if not spec or value == "\0":  # NUL stands for any number
+            return value
+        if not re.fullmatch("[0-9]{1,100}", value):
+            raise TensorError(
+                f"{match[0]} has a width, but stands for '{shortened(value)}', which is no number"
+            )
+        return format(Part(int(value), 0), spec)
 
     return _FIELD.sub(value_of, template)
 
 
 def _stands_for_nothing(text: str, template: str, values: Mapping[str, object]) -> TensorError:
     known = ", ".join(f"{{{name}}}" for name in values if not re.fullmatch("_[0-9]+", name))
-    hints = [f"here it can hold {known}", *["a split adds {i} and {part}"] * ("i" not in values)]
+    hints = [f"here it can hold {known}", *["a split's parts have {i} and {part} too"] * ("i" not in values)]
     if re.match(r"\{\w+ *[-+*/%]", text):
         hints.insert(0, "a template does no arithmetic")
     if text[0] in "{}":
@@ -66,11 +74,14 @@ def _stands_for_nothing(text: str, template: str, values: Mapping[str, object]) 
     else:
         hints.append("a {word} in the pattern keeps its text for here")
     cause = f"{shortened(text)} in '{shortened(template, 200)}' stands for nothing here"
+    cause = re.sub(r"\{_[0-9]+\}", "*", cause)  # as it was typed
     return TensorError(cause, "; ".join(hints))
 
 
 def tensor_name(template: str, old: str, values: Mapping[str, str | Part]) -> str:
     """`fill`, for a new name of the tensor `old`. A wildcard is text only if that name had it too."""
+    if not template:
+        raise TensorError(f"the new name of '{old}' is empty")
     name = fill(template, values)
     for mark in _FOREIGN.findall(template):
         if mark not in old:
@@ -78,10 +89,13 @@ def tensor_name(template: str, old: str, values: Mapping[str, str | Part]) -> st
     return name
 
 
-def check_path(template: str, in_parts: bool) -> None:
-    """A glob, or printf's or the shell's way to number files, would name one file as it is typed."""
-    file, numbered = template.rstrip("/").rpartition("/")[2], fields_in(template).keys() & {"i", "part"}
-    if mark := re.search(r"\*|%(0[0-9])?d|\$i\b" if in_parts and not numbered else r"\*", file):
+def check_path(template: str, new_part: str, in_parts: bool) -> None:
+    """A glob, or printf's or the shell's way to number files, would name one file as it is typed.
+
+    Only the `new_part` of the path counts: folders that exist may be called anything.
+    """
+    unnumbered = in_parts and not fields_in(template).keys() & {"i", "part"}
+    if mark := re.search(r"[*?]|%0?[0-9]?[dis](?![a-z])|\$i\b" if unnumbered else r"\*", new_part):
         cause = f"{mark[0]} in '{shortened(template, 200)}' stands for nothing here"
         raise TensorError(cause, "write {i} for the part, {name} for the tensor, or {stem} for the input")
 

@@ -16,7 +16,8 @@ def check(stats, array):
     wide = abs(array.astype("complex128")) if array.dtype.kind == "c" else array.astype("float64")
     finite = wide[np.isfinite(array if array.dtype.kind == "c" else wide)]
     nan = int(np.isnan(array if array.dtype.kind == "c" else wide).sum())
-    assert (stats.nan, stats.inf, stats.zeros) == (nan, array.size - finite.size - nan, (finite == 0).sum())
+    inf = int(np.isinf(array if array.dtype.kind == "c" else wide).sum())
+    assert (stats.nan, stats.inf, stats.zeros) == (nan, inf, (finite == 0).sum())
     scale = abs(finite).max() or 1
     expected = finite.min(), finite.max(), (finite / scale).mean() * scale, (finite / scale).std() * scale
     assert stats[1:5] == pytest.approx(expected, rel=1e-9, abs=1e-12 * scale)

@@ -189,8 +189,8 @@ def test_the_hint_for_all_the_shards_without_an_index_works(cli):
     INDEX.unlink()
     cli.refuses("info in", "index is missing")
     assert shell(cli.err.partition("join them: ")[2]).returncode == 0
-    holds("OUT", WEIGHTS)
-    assert Path("OUT/config.json").exists()
+    holds("joined", WEIGHTS)
+    assert Path("joined/config.json").exists()
 
 
 def stamps():

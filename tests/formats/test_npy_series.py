@@ -1,4 +1,5 @@
 import io
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -71,10 +72,27 @@ def test_a_last_array_that_is_cut_short_is_damage(kept, cli):
 
 
 def test_a_pickle_among_them_blocks_only_itself(cli):
-    Path("s.npy").write_bytes(saved([BATCHES[0], np.array([{}])]))
+    Path("s.npy").write_bytes(saved([BATCHES[0], np.array([{"a": b".\x93NUMPY"}]), BATCHES[1]]))
     cli.refuses("convert s.npy -o o.npz", "pickle", "-x s.1")
-    cli("convert s.npy -x s.1 -o o.npy")
-    holds("o.npy", BATCHES[0])
+    cli("convert s.npy -x s.1 --in-place")
+    check_series(Path("s.npy").read_bytes(), BATCHES[:2])
+    Path("s.npy").write_bytes(saved([BATCHES[0], np.array([bytes(9 << 20)], object)]))
+    cli.refuses("convert s.npy -x s.1 -o o.npy", "pickle", "first 144 bytes")
+
+
+def test_an_array_keeps_its_place_through_a_tie_and_takes_another_by_its_name(cli):
+    cli("share s.npy --tie s.0=s.3 --discard --in-place")
+    cli("convert s.npy --rename s.1=s.2 --rename s.2=s.1 --in-place")
+    check_series(Path("s.npy").read_bytes(), [BATCHES[n] for n in (3, 2, 1, *range(3, 12))])
+
+
+def test_the_gate_does_not_pass_bytes_that_were_not_read(cli):
+    Path("gap.npy").write_bytes(b"\n".join([saved(BATCHES[:1]), saved([np.array([np.nan])])]))
+    with zipfile.ZipFile("z.npz", "w") as archive:
+        archive.write("s.npy")
+    for name in ("gap.npy", "z.npz"):
+        cli(f"stats {name} --fail-on nan", status=2)
+        cli(f"stats {name} --fail-on nan -t '*'")
 
 
 @pytest.mark.parametrize("last", [{"y": BATCHES[1]}, {}])

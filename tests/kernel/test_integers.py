@@ -71,3 +71,9 @@ def test_a_layout_cannot_reach_its_neighbours(shape, strides, offset, rule, t):
     with pytest.raises(tc.Refusal) as refusal:
         t.with_layout(tc.Layout(t.dtype, shape, strides, offset))
     assert refusal.value.rule == rule
+
+
+def test_a_number_is_not_written_where_a_header_needs_text(t):
+    for what in (tc.with_metadata(tc.open("a.npy"), {"epoch": 3}), {np.int64(0): t}):
+        with pytest.raises(tc.TensorError, match="are text"):
+            tc.save(what, "o.safetensors")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tensorcli.storage.sources import File
-from tests.support import counting, dtype_named, entry, load, safetensors_bytes, save_tensors
+from tests.support import TAGS, counting, dtype_named, entry, load, noise, safetensors_bytes, save_tensors
 
 A = counting(4, 6)
 
@@ -76,3 +76,12 @@ def test_json_of_what_is_not_a_plain_number(cli):
     found = {tensor["name"]: tensor["values"] for tensor in cli.json("show a.npz")["tensors"]}
     assert found.pop("r") == [["", [0] * 1200], ["", [0] * 600 + ["inf"] + [0] * 599]]
     assert found == {"c": ["1j"], "s": ["é", '"'], "d": ["2020-01-02"]}
+
+
+@pytest.mark.parametrize("name", [name for name in TAGS.values() if name not in ("bool", "complex64")])
+def test_json_reads_back_to_the_same_bits(name, cli):
+    array = noise(np.random.default_rng(0), (300,), dtype_named(name))
+    with np.errstate(invalid="ignore"):
+        save_tensors("a.safetensors", {"a": (array := array[np.isfinite(array.astype("f8"))])})
+    values = cli.json("show a.safetensors")["tensors"][0]["values"]
+    assert np.array(values, array.dtype).tobytes() == array.tobytes()

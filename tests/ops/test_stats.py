@@ -43,3 +43,11 @@ def test_raw_bytes_do_not_pass_the_gate(dtype, cli):
     cli("stats a.npz --fail-on nan", status=2)
     assert "raw bytes" in cli.err and "lost" in cli.err
     cli("stats a.npz --fail-on nan --skip lost")
+
+
+def test_fields_with_one_spelling_and_a_number_that_is_both(cli):
+    records = np.zeros(1, [("a.b", "c8"), ("a", [("b", "f4")])])
+    records["a.b"] = complex(np.inf, np.nan)
+    np.save("r.npy", records)
+    for word in ("nan", "inf"):
+        cli(f"stats r.npy --fail-on {word}", status=1)

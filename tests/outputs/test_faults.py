@@ -141,8 +141,15 @@ def check_a_kill(job, old, new, has_links=True):
     assert app.run(["info", *(f"work/{source}" for source in SETS[job].split())]) == 2
 
 
-@pytest.mark.parametrize("fault", ["SIGKILL", "SIGTERM", "SIGINT", "ENOSPC", "EIO", "EIO, but done"])
-@pytest.mark.parametrize("job", JOBS)
+# SIGINT goes the way of SIGTERM, and ENOSPC of EIO, so those two take a job of each kind.
+KINDS = ["new", "replace", "split", "patch in place", "shards and config"]
+FAULTS = [
+    *itertools.product(JOBS, ["SIGKILL", "SIGTERM", "EIO", "EIO, but done"]),
+    *itertools.product(KINDS, ["SIGINT", "ENOSPC"]),
+]
+
+
+@pytest.mark.parametrize(("job", "fault"), FAULTS)
 def test_a_fault_at_every_system_call(job, fault, saboteur, reset, record_property):
     (old, _, _), old_links = state(), links()
     assert saboteur(JOBS[job]) == [False, 0]

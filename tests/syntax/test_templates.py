@@ -35,7 +35,8 @@ def test_what_looks_like_a_template_is_not_written_as_a_tensors_name(line, cli):
 
 
 @pytest.mark.parametrize(
-    "path", ["p{}.npz", "p{0}.npz", "p{i+1}.npz", "p{i.npz", "p%02d.npz", "p*.npz", "p$i/"]
+    "path",
+    ["p{}.npz", "p{0}.npz", "p{i+1}.npz", "p{i.npz", "p%02d.npz", "p*.npz", "p$i/", "r%s/x.npz", "p?.npz"],
 )
 def test_nor_as_a_files(path, cli):
     cli.refuses(f"split m.safetensors -n 2 -o '{path}'", "stands for nothing", "{i}")
@@ -59,3 +60,10 @@ def test_a_rename_that_never_fires(cli):
     )
     cli("convert m.safetensors --rename 'l.11.w=x' --rename 'l.*=*' -o o.npz")
     holds("o.npz", {"x": A, "12.w": A + 1, "b": A})
+
+
+def test_a_width_pads_a_captured_number(cli):
+    cli("convert m.safetensors --rename 'l.{n}.w={n:03d}' -o o.npz")
+    holds("o.npz", {"011": A, "012": A + 1, "b": A})
+    cli.refuses("convert m.safetensors --rename 'l.11.{n}={n:03d}'", "no number")
+    cli.refuses("convert m.safetensors --rename b=", "empty")
