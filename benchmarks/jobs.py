@@ -307,7 +307,8 @@ JOBS = {
     "show-json-16MiB": Job(
         "16MiB.npy",
         "show 16MiB.npy --json",
-        "import json; print(json.dumps(tc.open('16MiB.npy')['16MiB'].numpy().tolist()))",
+        "import json\nfor n, row in enumerate(tc.open('16MiB.npy')['16MiB'].numpy()):\n"
+        " print(', ' if n else '[', json.dumps(row.tolist()), sep='', end='')\nprint(']')",
         ["import json; print(json.dumps(np.load('16MiB.npy').tolist()))"],
         lambda record: record["tensors"][0]["values"],
         sized=False,

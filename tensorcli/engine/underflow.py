@@ -27,7 +27,7 @@ from tensorcli.kernel.layout import dense
 from tensorcli.storage.ranges import Extent
 from tensorcli.tensor import Computed, Tensor
 
-MOST_LOST = 0.25  # of the norm. Of eleven trained models in float16, the worst tensor loses 0.024.
+MOST_LOST = 0.25  # of the norm. Trained weights lose a few hundredths at most in float16.
 _FIRST = 256  # values: the first look at a tensor
 _TOGETHER = 256  # tensors that get their first look in one call
 _RUN = 1 << 15  # values at a time after that; they stay in the CPU's cache
