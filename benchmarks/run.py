@@ -5,6 +5,7 @@ The command, the API and the first script must give the same values. Prints a Ma
 """
 
 import argparse
+import hashlib
 import importlib.util
 import math
 import os
@@ -95,15 +96,17 @@ def start_up() -> float:
 
 
 def result_of(job: Job, name: str) -> str:
-    """Worked out in another process: a child's peak memory starts from its parent's."""
+    """Worked out in another process, and short: a child's peak memory starts from its parent's."""
     if job.answer and name == "cli":
         read = "import json; from jobs import JOBS; print(JOBS[%r].answer(json.load(open('stdout'))))"
         key = next(key for key in JOBS if JOBS[key] is job)
-        return subprocess.check_output(
-            [sys.executable, "-c", read % key], text=True, env={"PYTHONPATH": str(HERE)}
-        )
+        with open("answer", "wb") as answer:
+            line = [sys.executable, "-c", read % key]
+            subprocess.run(line, stdout=answer, env={"PYTHONPATH": str(HERE)}, check=True)
+        os.replace("answer", "stdout")
     if job.answer:
-        return Path("stdout").read_text()
+        with open("stdout", "rb") as printed:
+            return hashlib.file_digest(printed, "sha256").hexdigest()
     if os.path.exists("out/0.tview"):
         subprocess.run(f"{TENSORCLI} convert out/0.tview -q -o out/0.npy", shell=True, check=True)
     return subprocess.check_output([sys.executable, HERE / "checksum.py"], text=True)
