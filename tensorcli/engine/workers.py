@@ -79,7 +79,9 @@ def spread(work: Callable[[Item], Result], items: Sequence[Item], nbytes: int) -
         for thread in threads:
             thread.start()
         for _ in threads:
-            finished.acquire()  # Ctrl-C during a join would mark a running thread as done
+            # Not a join: Ctrl-C during one would mark a running thread as done.
+            while not finished.acquire(timeout=waiting.ALERT):
+                pass
     finally:
         stop.set()
         for thread in filter(Thread.is_alive, threads):

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Collection, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextvars import copy_context
 from threading import Event, Lock
 
@@ -66,7 +66,11 @@ class Remote(Source):
         context.run(waiting.stop.set, waiting.stop.get() or own)
         pool = ThreadPoolExecutor(_IN_FLIGHT)
         try:
-            list(pool.map(lambda piece: context.copy().run(self._fill, piece), pieces))
+            pending = {pool.submit(context.copy().run, self._fill, piece) for piece in pieces}
+            while pending:
+                done, pending = wait(pending, waiting.ALERT, FIRST_EXCEPTION)
+                for future in done:
+                    future.result()
         finally:
             own.set()
             pool.shutdown(cancel_futures=True)
