@@ -76,7 +76,7 @@ def check(parser, data):
     """Whether the input was accepted. Any exception is a finding."""
     import tensorcli as tc
     from tensorcli.outputs.destination import Destination
-    from tensorcli.outputs.planning import make_plan
+    from tensorcli.outputs.prepare import make_plan
 
     Path(NAMES[parser]).write_bytes(data)
     try:

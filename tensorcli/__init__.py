@@ -4,13 +4,16 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from tensorcli.graph import exporting
+
 __version__ = "0.1.0"
 NEEDS_WSL = "tensorcli runs on Linux and macOS; on Windows, install it inside WSL"
 
 if TYPE_CHECKING:
     from tensorcli.api import open, open_components, save
-    from tensorcli.bundle import Bundle
     from tensorcli.errors import DamagedFile, LeftChanged, Refusal, TensorError, UnsupportedFile
+    from tensorcli.graph.bundle import Bundle
+    from tensorcli.graph.tensor import Tensor, concatenate
     from tensorcli.kernel.dtypes import DType
     from tensorcli.kernel.layout import Layout
     from tensorcli.kernel.share import share_buffer, share_data
@@ -26,7 +29,6 @@ if TYPE_CHECKING:
     from tensorcli.ops.stats import stats
     from tensorcli.ops.verify import verify
     from tensorcli.ops.view import Step, view
-    from tensorcli.tensor import Tensor, concatenate
 
 __all__ = [
     "Bundle",
@@ -71,7 +73,7 @@ __all__ = [
 # Each name is imported on first use, so that a command pays only for the modules that it needs.
 _MODULES = {
     "api": "open open_components save",
-    "bundle": "Bundle",
+    "graph.bundle": "Bundle",
     "errors": "DamagedFile LeftChanged Refusal TensorError UnsupportedFile",
     "kernel.dtypes": "DType",
     "kernel.layout": "Layout",
@@ -88,9 +90,11 @@ _MODULES = {
     "ops.stats": "stats",
     "ops.verify": "verify",
     "ops.view": "Step view",
-    "tensor": "Tensor concatenate",
+    "graph.tensor": "Tensor concatenate",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+
+exporting.provide(lambda: import_module("tensorcli.engine.export"))
 
 if not TYPE_CHECKING:
 

@@ -5,17 +5,17 @@ from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
-from tensorcli.bundle import Bundle
 from tensorcli.errors import TensorError
+from tensorcli.graph.bundle import Bundle
+from tensorcli.graph.tensor import Tensor
 from tensorcli.kernel.dtypes import DType, parse_dtype
 from tensorcli.kernel.integers import integer
-from tensorcli.opening import Reading, open_bundles
+from tensorcli.opening import OpenOptions, open_bundles
 from tensorcli.outputs.destination import Destination
-from tensorcli.outputs.planning import make_plan
+from tensorcli.outputs.prepare import make_plan
 from tensorcli.outputs.write import Written, write
 from tensorcli.storage.sources import close_files
 from tensorcli.syntax.numbers import parse_size
-from tensorcli.tensor import Tensor
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -32,12 +32,20 @@ class SaveOptions(TypedDict, total=False):
 
 
 def open(
-    source: Path, raw: str | DType | None = None, offset: int | None = None, as_stored: bool = False
+    source: Path,
+    raw: str | DType | None = None,
+    offset: int | None = None,
+    as_stored: bool = False,
+    stream: bool = False,
 ) -> Bundle:
-    """Read the headers of a file, a checkpoint folder, `-` or a URL. It may end in `::PATTERN`."""
+    """Read the headers of a file, a checkpoint folder, `-` or a URL. It may end in `::PATTERN`.
+
+    A pipe is kept whole. With `stream`, it is read as it comes, and so only once.
+    """
     offset = None if offset is None else integer(offset, "the offset")
     bundle, *others = _opened(
-        source, Reading(None if raw is None else parse_dtype(raw), offset, as_stored=as_stored)
+        source,
+        OpenOptions(None if raw is None else parse_dtype(raw), offset, as_stored=as_stored, stream=stream),
     )
     if others:
         hint = f"open one of them, such as {bundle.origin.path}, or all with open_components"
@@ -47,10 +55,10 @@ def open(
 
 def open_components(source: Path, as_stored: bool = False) -> list[Bundle]:
     """Each model of a diffusers pipeline. Saving the list to a folder gives a pipeline again."""
-    return _opened(source, Reading(as_stored=as_stored))
+    return _opened(source, OpenOptions(as_stored=as_stored))
 
 
-def _opened(source: Path, how: Reading) -> list[Bundle]:
+def _opened(source: Path, how: OpenOptions) -> list[Bundle]:
     try:
         return open_bundles(os.fspath(source), how)
     finally:

@@ -13,10 +13,11 @@ class TensorError(Exception):
         self.command = ""  # a whole command line that would work
         self.file: str | None = None
         self.tensor: str | None = None
+        self.stage: str | None = None  # of a chain of commands
 
     def __str__(self) -> str:
         tensor = None if self.tensor is None else f"tensor '{self.tensor}'"
-        return ": ".join(part for part in (self.file, tensor, self.cause) if part)
+        return ": ".join(part for part in (self.stage, self.file, tensor, self.cause) if part)
 
 
 class Refusal(TensorError):
@@ -41,12 +42,13 @@ class LeftChanged(TensorError):
 
 
 class about:
-    """Name the file and tensor in an error that passes, unless an inner layer already has."""
+    """Name the file, tensor and stage in an error that passes, unless an inner layer already has."""
 
-    __slots__ = ("file", "tensor")
+    __slots__ = ("file", "stage", "tensor")
 
-    def __init__(self, file: str | None, tensor: str | None = None) -> None:
+    def __init__(self, file: str | None, tensor: str | None = None, stage: str | None = None) -> None:
         self.file = file
+        self.stage = stage
         self.tensor = tensor
 
     def __enter__(self) -> "about":
@@ -56,10 +58,11 @@ class about:
         if isinstance(error, OSError) and not isinstance(error, BrokenPipeError):
             cause = error.strerror or str(error)
             told = TensorError(cause[:1].lower() + cause[1:])
-            told.file, told.tensor = self.file, self.tensor
+            told.file, told.tensor, told.stage = self.file, self.tensor, self.stage
             raise told from error
         if isinstance(error, TensorError):
             error.file = error.file or self.file
+            error.stage = error.stage or self.stage
             error.tensor = self.tensor if error.tensor is None else error.tensor
 
 

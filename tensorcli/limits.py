@@ -18,6 +18,7 @@ class Limit(NamedTuple):
 JSON_BYTES = Limit(100_000_000, "bytes of JSON header")  # safetensors' own limit
 NPY_HEADER_BYTES = Limit(512 * 1024, "bytes of .npy header")
 NESTING = Limit(32, "levels of nesting")
+RESHAPED_JOINS = Limit(32, "joins or copies inside one another, each reshaped across its rows")
 RANK = Limit(64, "axes")  # numpy's own limit
 TENSOR_BYTES = Limit(2**62, "bytes in a tensor")
 TENSORS = Limit(1_000_000, "tensors")

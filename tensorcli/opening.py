@@ -4,24 +4,27 @@ import os
 from typing import NamedTuple
 
 from tensorcli import formats, limits
-from tensorcli.bundle import Bundle
 from tensorcli.errors import DamagedFile, Refusal, TensorError, about
 from tensorcli.formats.base import read_json
+from tensorcli.graph.bundle import Bundle
 from tensorcli.kernel.dtypes import DType
 from tensorcli.storage.locations import Folder, locate, stem_of
+from tensorcli.storage.pipes import IN_MEMORY, Pipe
 from tensorcli.storage.sources import Source
 from tensorcli.syntax.patterns import matches
 from tensorcli.text import public_name, shortened
 
 
-class Reading(NamedTuple):
+class OpenOptions(NamedTuple):
     raw: DType | None = None
     offset: int | None = None
     refresh: bool = False  # accept a view whose sources have moved, if their sizes and headers match
     as_stored: bool = False
+    stream: bool = False  # a pipe will be read once, so it need not be kept whole first
+    rows: int | None = None  # how many along the first axis will be read at most, if that is known
 
 
-def open_bundles(source: str, how: Reading = Reading()) -> list[Bundle]:
+def open_bundles(source: str, how: OpenOptions = OpenOptions()) -> list[Bundle]:
     """One bundle, or for a pipeline, one for each component. `source` may end in `::PATTERN`."""
     location, pattern = separate_pattern(source)
     with about(public_name(location)):
@@ -39,10 +42,8 @@ def open_bundles(source: str, how: Reading = Reading()) -> list[Bundle]:
         return [bundle.narrowed(pattern) for bundle in matching or bundles]
 
 
-def _remembered(stored: Bundle, how: Reading) -> Bundle:
-    bundle = stored.but(origin=stored.origin._replace(opened=(stored,), as_stored=how.as_stored))
-    bundle.pristine = True
-    return bundle
+def _remembered(stored: Bundle, how: OpenOptions) -> Bundle:
+    return stored.amended(origin=stored.origin._replace(opened=(stored,), as_stored=how.as_stored))
 
 
 def separate_pattern(source: str) -> tuple[str, str | None]:
@@ -57,8 +58,10 @@ def separate_pattern(source: str) -> tuple[str, str | None]:
     return source[:at], source[at + 2 :]
 
 
-def _read_file(source: Source, how: Reading) -> Bundle:
+def _read_file(source: Source, how: OpenOptions) -> Bundle:
     kind = formats.detect(source)
+    if isinstance(source, Pipe):
+        source = _from_pipe(source, kind, how)
     if how.raw:
         from tensorcli.formats import raw
 
@@ -76,7 +79,25 @@ def _read_file(source: Source, how: Reading) -> Bundle:
     return formats.named(kind).read(source)
 
 
-def _read_folder(folder: Folder, how: Reading) -> list[Bundle]:
+def _from_pipe(pipe: Pipe, kind: str | None, how: OpenOptions) -> Source:
+    """A stream, if its header says how long it is. Otherwise as much of it as is needed, kept whole."""
+    if how.raw and not (how.stream and how.rows is not None):
+        return pipe.whole()
+    if how.raw:
+        items = -(-(how.rows or 0) // 4) * 4  # whole bytes, whatever the width
+        return pipe.whole((how.offset or 0) + items * how.raw.bits // 8) if items else pipe.measured()
+    if kind is None:
+        return pipe.whole(1 << 16)  # enough to say what it looks like
+    if kind == "json":
+        return pipe.whole(limits.JSON_BYTES.most + 1)
+    size = formats.named(kind).stated_size(pipe) if how.stream and kind in formats.NAMES else None
+    # A short pipe is looked at to its end, since more may follow what its header describes.
+    if size is None or pipe.ends_within(IN_MEMORY if size <= IN_MEMORY else 0) or pipe.size < size:
+        return pipe.whole()
+    return pipe.ends_at(size)
+
+
+def _read_folder(folder: Folder, how: OpenOptions) -> list[Bundle]:
     from tensorcli.models.folder import read_folder
     from tensorcli.models.pipelines import components
 
@@ -88,11 +109,11 @@ def _read_folder(folder: Folder, how: Reading) -> list[Bundle]:
         with about(place.name):
             bundle = read_folder(place)
         origin = bundle.origin._replace(path=place.name, folder=folder, component=component)
-        bundles.append(bundle.but(origin=origin))
+        bundles.append(bundle.amended(origin=origin))
     return bundles
 
 
-def _read_json(source: Source, how: Reading) -> Bundle:
+def _read_json(source: Source, how: OpenOptions) -> Bundle:
     from tensorcli.formats import checkpoint, tview
     from tensorcli.formats.impostors import misfit
 

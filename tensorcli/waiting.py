@@ -10,7 +10,7 @@ class Cancelled(Exception):
     pass
 
 
-stop: ContextVar[Event | None] = ContextVar("stop", default=None)  # set inside worker threads only
+stop: ContextVar[Event | None] = ContextVar("stop", default=None)  # set inside workers only
 listener: ContextVar[Callable[[str], None] | None] = ContextVar("listener", default=None)
 
 

@@ -1,12 +1,14 @@
 import json
 import os
 import shlex
+from collections import Counter
 
 import pytest
 
 from tensorcli.cli.app import run
 from tensorcli.engine import tuning
-from tensorcli.storage import ranges
+from tensorcli.engine.routes import inflate, small, sweep, tile, two_pass, unbroken
+from tensorcli.storage import extents, members, sources
 
 pytest.register_assert_rewrite("tests.support")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of the many subprocesses compiles the package again
@@ -60,6 +62,7 @@ def shrink(monkeypatch):
             "TILE": 48,
             "HEAP_BLOCK": 12,
             "JOB": 32,
+            "ARRAY": 512,
             "SHORT_READ": 2,
             "SHORT_WRITE": 24,
             "LONG_WRITE": 32,
@@ -71,6 +74,23 @@ def shrink(monkeypatch):
         monkeypatch.setattr(tuning, "WORTH_A_THREAD", 0)
         monkeypatch.setattr(tuning, "WORKERS", 2)
         monkeypatch.setattr(tuning, "FEW_ROWS", 8)
-        monkeypatch.setattr(ranges, "CHUNK", 7 * unit)
+        monkeypatch.setattr(extents, "CHUNK", 7 * unit)
+        monkeypatch.setattr(members, "CHUNK", 7 * unit)
 
     return apply
+
+
+@pytest.fixture
+def routes(monkeypatch):
+    """How many tasks took each route, and how many scratch files were written to."""
+    taken = Counter()
+
+    def count(name, kind, method):
+        real = getattr(kind, method)
+        monkeypatch.setattr(kind, method, lambda *arguments: taken.update([name]) or real(*arguments))
+
+    tasks = {"range": unbroken.Ranges, "sweep": sweep.Sweep, "tile": tile.Tiles, "two-pass": two_pass.TwoPass}
+    for name, task in (tasks | {"small": small.Small, "inflate": inflate.Inflation}).items():
+        count(name, task, "run")
+    count("spill", sources.Scratch, "descriptor")
+    return taken

@@ -19,6 +19,8 @@ TAGS = {
     "F8_E4M3FNUZ": "float8_e4m3fnuz", "F8_E5M2FNUZ": "float8_e5m2fnuz", "F8_E8M0": "float8_e8m0fnu",
 }  # fmt: skip
 
+EVERY_ROUTE = {"range", "sweep", "tile", "two-pass", "small", "inflate", "spill"}
+
 
 def dtype_named(name):
     return np.dtype(getattr(ml_dtypes, name, name))

@@ -1,1 +1,1 @@
-"""Parse, call, render. Each command is a module whose `command` takes groups of options."""
+"""Parse, call, render. Each command is a module whose `command` is one stage of a chain."""

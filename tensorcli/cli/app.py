@@ -5,19 +5,22 @@ import io
 import re
 import sys
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from importlib import import_module
 from typing import Annotated, Any
 
 import typer
 
-from tensorcli import __version__, waiting
-from tensorcli.cli.parser import Parser
-from tensorcli.cli.sources import LIST_HINT
-from tensorcli.errors import LeftChanged, TensorError
+from tensorcli import __version__
+from tensorcli.cli.chain import Parsed, label_of, run_chain
+from tensorcli.cli.inputs import LIST_HINT
+from tensorcli.cli.options import Inputs, Printing, Writing
+from tensorcli.cli.parser import THEN, Parser
+from tensorcli.cli.stage import Line, Report
+from tensorcli.errors import LeftChanged, TensorError, about
 from tensorcli.render.console import say
 from tensorcli.storage.sources import close_files
-from tensorcli.text import shortened
+from tensorcli.text import nearest, shortened
 
 COMMANDS = (
     "info",
@@ -49,11 +52,14 @@ def _root(
 ) -> None:
     """View, split and share the tensors in .npy, .npz and safetensors files, in constant memory.
 
+    Commands chain with `then`, and the data is read and written once.
+
     \b
     Examples:
       tensorcli info model.safetensors
       tensorcli view emb.npy --slice :,:256 -o left.npy
       tensorcli split emb.npy --num 4 -o 'part{i}.npy'
+      tensorcli cast model/ --dtype bf16 then split -n 2 --rules tp.toml -o 'rank{i}/'
       tensorcli split --help
     """
 
@@ -71,34 +77,39 @@ def build(only: str | None = None) -> typer.Typer:
         app.callback()(_root)
     for name in [only] if only else COMMANDS:
         module = import_module(f"tensorcli.cli.{name}")
-        app.command(name, cls=Parser)(_flattened(module.command))
+        app.command(name, cls=Parser)(_flattened(name, module.command))
     return app
 
 
-def _flattened(command: Callable[..., int | None]) -> Callable[..., int | None]:
-    """Show typer each field of a command's option groups as a parameter of its own."""
-    groups: dict[str, Any] = {}
-    parameters = []
-    for name, parameter in inspect.signature(command).parameters.items():
-        group = parameter.annotation
-        if not hasattr(group, "_field_defaults"):
+def _flattened(name: str, command: Callable[..., list[Report] | int]) -> Callable[..., Parsed]:
+    """What typer calls. It sees each field of an option group as a parameter, and runs nothing.
+
+    A command's first parameter is its stage, which has the groups that all commands share.
+    """
+    signature = inspect.signature(command)
+    own = [(parameter.name, parameter) for parameter in signature.parameters.values()][1:]
+    shared = {"writing": Writing} if signature.return_annotation is not int else {}
+    groups: dict[str, Any] = {"inputs": Inputs}
+    groups |= {key: p.annotation for key, p in own if hasattr(p.annotation, "_field_defaults")}
+    groups |= {**shared, "printing": Printing}
+    parameters = [inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)]
+    for key, parameter in [("inputs", None), *own, *((key, None) for key in (*shared, "printing"))]:
+        if parameter and key not in groups:
             parameters.append(parameter.replace(kind=parameter.KEYWORD_ONLY))
             continue
-        groups[name] = group
-        for field, annotation in group.__annotations__.items():
-            default = group._field_defaults.get(field, parameter.empty)
+        for field, annotation in groups[key].__annotations__.items():
+            default = groups[key]._field_defaults[field]
             parameters.append(
-                inspect.Parameter(field, parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+                inspect.Parameter(
+                    field, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
+                )
             )
 
-    def call(**values: Any) -> int | None:
-        # Several threads may meet one rate limit, so a note is not repeated at once.
-        waiting.listener.set(None if values["quiet"] else lru_cache(maxsize=1)(partial(say, label="note")))
-        filled = {name: group(*map(values.pop, group._fields)) for name, group in groups.items()}
-        try:
-            return command(**filled, **values)
-        except BrokenPipeError:  # typer would exit 1
-            return CLOSED_PIPE
+    def call(context: typer.Context, **values: Any) -> Parsed:
+        filled = {key: group(*map(values.pop, group._fields)) for key, group in groups.items()}
+        inputs, printing, writing = filled.pop("inputs"), filled.pop("printing"), filled.pop("writing", None)
+        line = context.obj._replace(typed=context.meta["typed"])
+        return Parsed(name, line, partial(command, **filled, **values), inputs, printing, writing)
 
     call.__doc__ = command.__doc__
     call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
@@ -106,28 +117,58 @@ def _flattened(command: Callable[..., int | None]) -> Callable[..., int | None]:
     return call
 
 
+def _parsed(arguments: list[str]) -> list[Parsed] | int:
+    """Each stage of the line. Or an exit code, once --help or the like has been answered."""
+    if not arguments or arguments[0] not in COMMANDS:
+        found = _parse(typer.main.get_command(build()), "tensorcli", Line([], arguments or ["--help"], []))
+        return found if isinstance(found, int) else [found]
+    chain, start = list[Parsed](), 0
+    while start <= len(arguments):
+        name, words = _command_at(arguments, start), arguments[start + 1 :]
+        command = typer.main.get_command(build(name))
+        assert isinstance(command, Parser)
+        end = start + 1 + command.stage_length(words)
+        line = Line(arguments[: start + 1], arguments[start + 1 : end], arguments[end:])
+        with about(None, None, label_of(len(chain), name) if start or line.after else None):
+            found = _parse(command, f"tensorcli {name}", line)
+        if isinstance(found, int):
+            return found
+        chain.append(found)
+        start = end + 1
+    return chain
+
+
+def _command_at(arguments: list[str], start: int) -> str:
+    name = next(iter(arguments[start:]), "")
+    if name in COMMANDS:
+        return name
+    close = f"did you mean {' or '.join(found)}? " if (found := nearest(name, COMMANDS)) else ""
+    raise TensorError(
+        f"'{THEN}' is followed by {repr(shortened(name)) if name else 'nothing'}, where a command should be",
+        f"{close}The commands are {', '.join(COMMANDS)}. A file of that name is written ./{THEN}",
+    )
+
+
+def _parse(command: Any, program: str, line: Line) -> Parsed | int:
+    try:
+        found = command.main(line.words, program, standalone_mode=False, obj=line)
+    except typer.TyperException as error:
+        message = error.format_message()
+        hint = LIST_HINT if re.search(r"No such option:? '?-\d", message) else f"see {program} --help"
+        raise TensorError(message[:1].lower() + message[1:], hint) from None
+    return found if isinstance(found, Parsed) else int(found or 0)
+
+
 def run(arguments: list[str]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    only = arguments[0] if arguments and arguments[0] in COMMANDS else None
-    program = f"tensorcli {only}" if only else "tensorcli"
     try:
-        command = typer.main.get_command(build(only))
-        status = command.main(
-            arguments[1:] if only else arguments or ["--help"], program, standalone_mode=False, obj=arguments
-        )
+        chain = _parsed(arguments)
+        status = chain if isinstance(chain, int) else run_chain(chain)
         sys.stdout.flush()
-        return int(status or 0)
+        return status
     except BrokenPipeError:
         return CLOSED_PIPE
-    except typer.TyperException as error:
-        message = error.format_message()
-        split_list = re.search(r"No such option:? '?-\d", message)
-        report(
-            TensorError(
-                message[:1].lower() + message[1:], LIST_HINT if split_list else f"see {program} --help"
-            )
-        )
     except TensorError as error:
         report(error)
         return LEFT_CHANGED if isinstance(error, LeftChanged) else ERROR

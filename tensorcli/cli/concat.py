@@ -3,10 +3,10 @@ from typing import Annotated, NamedTuple
 from typer import Option
 
 from tensorcli.cli.axes import Axes
+from tensorcli.cli.inputs import by_component
 from tensorcli.cli.numbered import check_numeric_order
-from tensorcli.cli.options import Inputs, Picking, Printing, Writing
-from tensorcli.cli.results import Result, destination_of, finish
-from tensorcli.cli.sources import by_component, open_all
+from tensorcli.cli.options import Picking
+from tensorcli.cli.stage import Report, Stage
 from tensorcli.errors import TensorError
 from tensorcli.formats import SERIES
 from tensorcli.ops.concat import concat, fuse
@@ -27,9 +27,7 @@ class Joining(NamedTuple):
     ] = None
 
 
-def command(
-    inputs: Inputs, joining: Joining, axes: Axes, picking: Picking, writing: Writing, printing: Printing
-) -> None:
+def command(stage: Stage, joining: Joining, axes: Axes, picking: Picking) -> list[Report]:
     """Join tensors along an axis: the inverse of split.
 
     Same-named tensors join across the inputs, in the order given. The rest must be identical in all.
@@ -42,8 +40,10 @@ def command(
       tensorcli concat qkv.safetensors -t '{p}.{part}_proj.{s}' --from q,k,v \\
         --axis -1 --as '{p}.c_attn.{s}' -o fused.safetensors
     """
-    destination, bundles = destination_of(writing, printing), open_all(inputs, as_stored=writing.as_stored)
-    one_by_one = writing.in_place or "stem" in fields_in(writing.output or "")
+    # A lone pipe is here to have its arrays joined, and only its end tells how many there are.
+    lone = len(stage.names) == 1 and not stage.given and joining.parts is None
+    bundles = stage.bundles(stage.options()._replace(stream=False) if lone else None)
+    one_by_one = stage.writing.in_place or "stem" in fields_in(stage.writing.output or "")
     groups = [[bundle] for bundle in bundles] if one_by_one else by_component(bundles)
     all_series = all(bundle.origin.format == SERIES for bundle in bundles)
     if joining.parts is not None:
@@ -65,6 +65,6 @@ def command(
         )
     else:
         check_numeric_order([bundle.origin.path for bundle in groups[0]])
-        with console.progress(printing.quiet):
+        with console.progress(stage.printing.quiet):
             joined = [concat(group, axes.how(joining.stack), picking.pick) for group in groups]
-    finish([Result([bundle]) for bundle in joined], destination, writing, printing)
+    return [Report([bundle]) for bundle in joined]

@@ -2,9 +2,9 @@ from typing import Annotated, NamedTuple
 
 from typer import Option
 
-from tensorcli.cli.options import Inputs, Picking, Printing, Texts, Writing
-from tensorcli.cli.results import Result, destination_of, finish
-from tensorcli.cli.sources import by_component, open_all
+from tensorcli.cli.inputs import by_component
+from tensorcli.cli.options import Picking, Texts
+from tensorcli.cli.stage import Report, Stage
 from tensorcli.ops.convert import merge, rename, with_metadata
 from tensorcli.ops.selection import patterns_for, taken
 from tensorcli.outputs.destination import one_per_input
@@ -19,7 +19,7 @@ class Changes(NamedTuple):
     drop_meta: Annotated[Texts, Option("--drop-meta", metavar="KEY", help="Remove a metadata entry.")] = None
 
 
-def command(inputs: Inputs, changes: Changes, picking: Picking, writing: Writing, printing: Printing) -> None:
+def command(stage: Stage, changes: Changes, picking: Picking) -> list[Report]:
     """Change format, merge, pick, rename, reshard or edit metadata.
 
     Only the picked tensors are written. Several inputs are merged, unless -o holds {stem}.
@@ -31,14 +31,13 @@ def command(inputs: Inputs, changes: Changes, picking: Picking, writing: Writing
       tensorcli convert model.safetensors -t 'wte.*' -o 'tensors/{name}.npy'
       tensorcli convert model.safetensors --rename 'h.{x}=layers.{x}' --in-place
     """
-    destination = destination_of(writing, printing)
     renames = [parse_pair(text, "'OLD=NEW'") for text in changes.rename or ()]
     entries = dict(parse_pair(text, "KEY=VALUE") for text in changes.meta or ())
-    bundles = open_all(inputs, as_stored=writing.as_stored)
+    bundles, destination = stage.bundles(), stage.destination
     if not destination or not one_per_input(destination, {bundle.origin.format for bundle in bundles}):
         bundles = [merge(group) for group in by_component(bundles)]
-    results = []
+    reports = []
     for bundle, patterns in zip(bundles, patterns_for(bundles, [old for old, _ in renames])):
         renamed = rename(taken(bundle, picking.pick), [pair for pair in renames if pair[0] in patterns])
-        results.append(Result([with_metadata(renamed, entries, changes.drop_meta or ())]))
-    finish(results, destination, writing, printing)
+        reports.append(Report([with_metadata(renamed, entries, changes.drop_meta or ())]))
+    return reports

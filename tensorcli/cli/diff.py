@@ -2,19 +2,19 @@ from typing import Annotated
 
 from typer import Option
 
-from tensorcli.bundle import Bundle
-from tensorcli.cli.options import Inputs, Picking, Printing
-from tensorcli.cli.sources import by_component, open_all, say_notes
+from tensorcli.cli.inputs import by_component, say_notes
+from tensorcli.cli.options import Picking, Printing
+from tensorcli.cli.stage import Stage
 from tensorcli.errors import TensorError
+from tensorcli.graph.bundle import Bundle
 from tensorcli.ops.diff import diff, names_of_both
 from tensorcli.ops.selection import Pick, picks_for
 from tensorcli.render import console, findings, records
 
 
 def command(
-    inputs: Inputs,
+    stage: Stage,
     picking: Picking,
-    printing: Printing,
     rtol: Annotated[
         float | None, Option("--rtol", metavar="R", help="Compare by value: |a-b| <= atol + R*|b|.")
     ] = None,
@@ -32,7 +32,7 @@ def command(
       tensorcli diff model.safetensors sharded/
       tensorcli diff fp32/ bf16/ --rtol 0.004
     """
-    bundles = open_all(inputs)
+    bundles = stage.bundles()
     pairs = by_component(bundles)
     for pair in pairs:
         if len(pair) == 1 and len({bundle.origin.folder for bundle in bundles}) == 2:
@@ -43,10 +43,12 @@ def command(
             raise TensorError(
                 f"diff takes two sources, not {len(pair)}", "name both; SOURCE::PATTERN picks from one"
             )
-    say_notes(bundles, printing)
+    say_notes(bundles, stage.printing)
     picks = picks_for([names_of_both(a, b) if a.origin.component else a for a, b in pairs], picking.pick)
     equal = [
-        _compare(a, b, pick, (rtol, atol), printing) for (a, b), pick in zip(pairs, picks) if pick is not None
+        _compare(a, b, pick, (rtol, atol), stage.printing)
+        for (a, b), pick in zip(pairs, picks)
+        if pick is not None
     ]
     return 0 if all(equal) else 1
 

@@ -9,7 +9,7 @@ from tensorcli import limits
 from tensorcli.errors import TensorError, about
 from tensorcli.opening import separate_pattern
 from tensorcli.storage.locations import is_url
-from tensorcli.syntax import ranges
+from tensorcli.syntax import braces
 from tensorcli.syntax.templates import fields_in, fill, number_in
 from tensorcli.text import listed, public_name
 
@@ -27,10 +27,10 @@ def expanded(source: str) -> list[str]:
 
 def _in_ranges(path: str) -> list[str]:
     """As in bash, {01..12} is padded."""
-    match = re.search(ranges.spelling(18), path)
+    match = re.search(braces.spelling(18), path)
     if not match:
         return [path]
-    spans = ranges.parse(match[0])
+    spans = braces.parse(match[0])
     limits.PARTS.check(sum(map(len, spans)))
     if not all(spans):
         raise TensorError(f"the numbers in {match[0]} must rise")
@@ -73,7 +73,7 @@ def _spelt(numbered: str, digits: Sequence[str]) -> str | None:
     names = [numbered.replace("\0", each) for each in sorted(digits, key=int)]
     if numbers == list(range(len(numbers))) and set(_fitting(numbered)) == set(names):
         return numbered.replace("\0", "{i}")
-    text = re.sub("[0-9]+", lambda number: number[0].zfill(width), ranges.spelt(set(numbers)))
+    text = re.sub("[0-9]+", lambda number: number[0].zfill(width), braces.spelt(set(numbers)))
     return source if _in_ranges(source := numbered.replace("\0", text)) == names else None
 
 

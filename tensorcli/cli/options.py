@@ -28,6 +28,9 @@ class Inputs(NamedTuple):
     offset: Annotated[
         str | None, Option("--offset", metavar="BYTES", help="With --raw: where the data starts.")
     ] = None
+    spool: Annotated[
+        bool, Option("--spool", help="Read a pipe to its end, and keep it whole, before anything else.")
+    ] = False
     exclude: Annotated[Texts, Option("--exclude", "-x", metavar="PATTERN", help="Drop these tensors.")] = None
 
 
@@ -69,9 +72,9 @@ class Writing(NamedTuple):
         ),
     ] = None
     force: Annotated[bool, Option("--force", "-f", help="Replace outputs that exist.")] = False
-    dry_run: Annotated[bool, Option("--dry-run", help="Show the table and the files, and write nothing.")] = (
-        False
-    )
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Show the table, the files and the cost; write nothing.")
+    ] = False
     sync: Annotated[bool, Option("--sync", help="Sync new files to disk too, not only replacements.")] = False
     max_shard_size: Annotated[
         str | None, Option("--max-shard-size", metavar="SIZE", help="For a checkpoint folder (default: 5GB).")

@@ -1,5 +1,6 @@
-"""What typer's parser forgets: the order in which options were typed, and that one was typed twice."""
+"""What typer's parser forgets: the order of options, that one was typed twice, and where a stage ends."""
 
+import re
 from collections import Counter
 from copy import copy
 from typing import Any
@@ -9,8 +10,23 @@ from typer.core import TyperCommand, TyperOption
 from tensorcli.errors import TensorError
 from tensorcli.text import listed
 
+THEN = "then"
+
 
 class Parser(TyperCommand):
+    def stage_length(self, words: list[str]) -> int:
+        """How many words are this command's. An option's value, or a word after --, is never `then`."""
+        options = (param for param in self.params if isinstance(param, TyperOption))
+        valued = {spelling for o in options if not (o.is_flag or o.count) for spelling in o.opts}
+        at = 0
+        while at < len(words) and (word := words[at]) != "--":
+            if word == THEN:
+                return at
+            # In -qo, only the last letter can be waiting for a value.
+            letters = [f"-{letter}" in valued for letter in word[1:]] if re.fullmatch(r"-\w+", word) else []
+            at += 2 if word in valued or (letters[-1:] == [True] and sum(letters) == 1) else 1
+        return len(words)
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         typed = self.make_parser(ctx).parse_args(list(args))[2]
         ctx.meta["typed"] = [option.name for option in typed]

@@ -1,41 +1,21 @@
-"""The end of every command that can write: plan the outputs, write them, and report."""
+"""The end of a chain that can write: plan the outputs, write them, and report."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import NamedTuple
 
-from tensorcli.bundle import Bundle
+from tensorcli.cli.inputs import say_notes
 from tensorcli.cli.options import Printing, Writing
-from tensorcli.cli.sources import say_notes
+from tensorcli.cli.stage import Report, Stage
 from tensorcli.errors import LeftChanged, TensorError
 from tensorcli.outputs.destination import STDOUT, Destination
 from tensorcli.outputs.plan import Plan
-from tensorcli.outputs.planning import make_plan
+from tensorcli.outputs.prepare import make_plan
 from tensorcli.outputs.write import Written, write
 from tensorcli.render import console
 from tensorcli.storage.locations import is_url
 from tensorcli.syntax.numbers import parse_setting, parse_size
-from tensorcli.tensor import Tensor
 from tensorcli.text import counted, listed, size_text
-
-Rows = Sequence[tuple[str, Tensor]]
-
-
-class Result(NamedTuple):
-    """What a command made of one input: a bundle, or one for each part."""
-
-    bundles: Sequence[Bundle]
-    rows: Callable[[], Rows] | None = None  # for the table, if it shows more than the results
-    remark: str = ""  # for the closing line
-
-    def tensors(self) -> list[tuple[str, Tensor, dict[str, object] | None]]:
-        """By tensor, and then by part."""
-        columns = [
-            [(name, t, b.part and {"part": b.part.label or b.part.number}) for name, t in b.results().items()]
-            for b in self.bundles
-        ]
-        return [entry for row in zip(*columns) for entry in row]
 
 
 def destination_of(writing: Writing, printing: Printing) -> Destination | None:
@@ -63,23 +43,19 @@ def destination_of(writing: Writing, printing: Printing) -> Destination | None:
     )
 
 
-def finish(
-    results: Sequence[Result],
-    destination: Destination | None,
-    writing: Writing,
-    printing: Printing,
-    draw: bool = False,
-) -> None:
-    bundles = [bundle for result in results for bundle in result.bundles]
+def finish(made: Sequence[Sequence[Report]], stages: Sequence[Stage]) -> None:
+    """`made` has the reports of each stage."""
+    destination, writing = stages[-1].destination, stages[-1].writing
     plan = written = None
     if destination is not None:
-        if draw and destination.path == STDOUT:
+        if _draws(made) and destination.path == STDOUT:
             raise TensorError("--map and -o - cannot share stdout")
-        with console.progress(printing.quiet):
-            plan = make_plan(bundles, destination)
+        bundles = [bundle for report in made[-1] for bundle in report.bundles]
+        with console.progress(stages[-1].printing.quiet):
+            plan = make_plan(bundles, destination._replace(twin=made[-1][0].twin))
             written = None if writing.dry_run else _write(plan, writing.scheduler)
     try:
-        _report(results, plan, written, printing, draw)
+        _report(made, stages, plan, written)
     except Exception as error:
         if not written or isinstance(error, BrokenPipeError):
             raise
@@ -88,24 +64,31 @@ def finish(
         ) from None
 
 
+def _draws(made: Sequence[Sequence[Report]]) -> bool:
+    return any(report.draw for reports in made for report in reports)
+
+
 def _report(
-    results: Sequence[Result], plan: Plan | None, written: Written | None, printing: Printing, draw: bool
+    made: Sequence[Sequence[Report]], stages: Sequence[Stage], plan: Plan | None, written: Written | None
 ) -> None:
+    printing = stages[-1].printing
     if printing.json:
-        _print_records(results, plan, "written" if written else "would_write")
-    elif draw or not written:
-        _print_tables(results, draw)
+        _print_records(made[-1], plan, dry_run=not written)
+    elif _draws(made) or not written:
+        for number, (reports, stage) in enumerate(zip(made, stages)):
+            console.show([*[""] * bool(number), [(stage.label, "bold")]] if stage.label else ())
+            _print_tables(reports)
         if plan and not written:
-            console.show(f"would write {output.path} ({size_text(output.nbytes)})" for output in plan.outputs)
-            console.show(f"would remove {path}" for path in plan.removed())
+            _print_forecast(plan)
     sys.stdout.flush()
-    say_notes([bundle for result in results for bundle in result.bundles], printing)
+    say_notes([bundle for report in made[-1] for bundle in report.bundles], printing)
     if not printing.quiet:
         for note in plan.notes if plan else ():
             console.say(note, "note")
         why = "--dry-run" if plan else "add -o PATH or --in-place to write"
         line = _closing_line(written) if written else f"nothing was written ({why})"
-        console.say("; ".join([line, *dict.fromkeys(result.remark for result in results if result.remark)]))
+        remarks = dict.fromkeys(report.remark for reports in made for report in reports if report.remark)
+        console.say("; ".join([line, *remarks]))
 
 
 def _write(plan: Plan, scheduler: str | None) -> Written:
@@ -119,25 +102,39 @@ def _write(plan: Plan, scheduler: str | None) -> Written:
         return write(plan, executor)
 
 
-def _print_records(results: Sequence[Result], plan: Plan | None, key: str) -> None:
+def _print_forecast(plan: Plan) -> None:
+    from tensorcli.outputs.forecast import forecast
+
+    console.show(f"would write {output.path} ({size_text(output.nbytes)})" for output in plan.outputs)
+    console.show(f"would remove {path}" for path in plan.removed())
+    amounts = (f"{size_text(nbytes)} {way}" for way, nbytes in forecast(plan)._asdict().items())
+    console.show([f"in all: {', '.join(amounts)} to scratch space"])
+
+
+def _print_records(reports: Sequence[Report], plan: Plan | None, dry_run: bool) -> None:
     from tensorcli.render.records import print_bundle
 
-    for result in results:
-        paths = (
-            {key: [path for bundle in result.bundles for path in plan.written_for[bundle]]} if plan else None
-        )
-        print_bundle(result.bundles[0], result.tensors(), paths)
+    added: dict[str, object] = {}
+    if plan and dry_run:
+        from tensorcli.outputs.forecast import forecast
+
+        added["bytes"] = forecast(plan)._asdict()
+    for report in reports:
+        if plan:
+            paths = [path for bundle in report.bundles for path in plan.written_for[bundle]]
+            added["would_write" if dry_run else "written"] = paths
+        print_bundle(report.bundles[0], report.tensors(), added)
 
 
-def _print_tables(results: Sequence[Result], draw: bool) -> None:
+def _print_tables(reports: Sequence[Report]) -> None:
     from tensorcli.render.layouts import layout_table, ties, title
     from tensorcli.render.storage_map import storage_map
 
-    for number, result in enumerate(results):
-        named = ((f"{name} [{part['part']}]" if part else name, t) for name, t, part in result.tensors())
-        rows, first = result.rows() if result.rows else list(named), result.bundles[0]
+    for number, report in enumerate(reports):
+        named = ((f"{name} [{part['part']}]" if part else name, t) for name, t, part in report.tensors())
+        rows, first = report.rows() if report.rows else list(named), report.bundles[0]
         console.show([*[""] * bool(number), title(first), *layout_table(rows), *ties(first)])
-        if draw:
+        if report.draw:
             console.show(storage_map(rows))
 
 

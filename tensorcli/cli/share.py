@@ -2,12 +2,12 @@ from typing import Annotated, NamedTuple
 
 from typer import Option
 
-from tensorcli.bundle import Bundle
-from tensorcli.cli.options import Inputs, Picking, Printing, Texts, Writing
-from tensorcli.cli.results import Result, destination_of, finish
-from tensorcli.cli.sources import open_all, say_notes
+from tensorcli.cli.inputs import say_notes
+from tensorcli.cli.options import Picking, Printing, Texts
+from tensorcli.cli.stage import Report, Stage
 from tensorcli.errors import TensorError
-from tensorcli.ops.selection import Pick, looking_at, taken
+from tensorcli.graph.bundle import Bundle
+from tensorcli.ops.selection import Pick, mark_picked, taken
 from tensorcli.ops.share import dedupe, sharing, tie, ties_named, untie
 from tensorcli.outputs.destination import Destination, format_for
 from tensorcli.render import console
@@ -44,7 +44,7 @@ class Ties(NamedTuple):
             )
 
 
-def command(inputs: Inputs, ties: Ties, picking: Picking, writing: Writing, printing: Printing) -> None:
+def command(stage: Stage, ties: Ties, picking: Picking) -> list[Report] | int:
     """Give the same bytes a second file or name, without copying.
 
     With no output, it reports what shares storage and which tensors are identical. -o X.tview writes a
@@ -59,29 +59,29 @@ def command(inputs: Inputs, ties: Ties, picking: Picking, writing: Writing, prin
       tensorcli share copied/left.tview --refresh --in-place
     """
     ties.check(picking.pick)
-    destination, bundles = (
-        destination_of(writing, printing),
-        open_all(inputs, ties.refresh, writing.as_stored),
-    )
+    if not stage.is_last and not ties.rewrites:
+        cause = "with no --tie, --dedupe or --untie, share changes nothing for the next stage"
+        raise TensorError(cause, "put it last")
+    bundles, destination = stage.bundles(stage.options()._replace(refresh=ties.refresh)), stage.destination
     if ties.refresh and any(bundle.origin.format != "tview" for bundle in bundles):
         raise TensorError("--refresh is for view files (.tview)")
     if ties.rewrites:
-        with console.progress(printing.quiet):
-            results = [_retied(bundle, ties, picking.pick, destination) for bundle in bundles]
-    elif destination is None and not ties.refresh:
-        return _report([taken(bundle, picking.pick) for bundle in bundles], printing)
-    else:
-        if destination and destination.path is not None:
-            destination = destination._replace(twin="link" if ties.link else "clone")
-        elif not ties.refresh:
-            raise TensorError("--in-place needs a change: --tie, --dedupe, --untie or --refresh")
-        results = [Result([bundle]) for bundle in looking_at(bundles, picking.pick)]
-    return finish(results, destination, writing, printing)
+        with console.progress(stage.printing.quiet):
+            return [_retied(bundle, ties, picking.pick, destination) for bundle in bundles]
+    if destination is None and not ties.refresh:
+        _report([taken(bundle, picking.pick) for bundle in bundles], stage.printing)
+        return 0
+    reports = [Report([bundle]) for bundle in mark_picked(bundles, picking.pick)]
+    if destination and destination.path is not None:
+        return [report._replace(twin="link" if ties.link else "clone") for report in reports]
+    if not ties.refresh:
+        raise TensorError("--in-place needs a change: --tie, --dedupe, --untie or --refresh")
+    return reports
 
 
-def _retied(source: Bundle, ties: Ties, pick: Pick, destination: Destination | None) -> Result:
+def _retied(source: Bundle, ties: Ties, pick: Pick, destination: Destination | None) -> Report:
     if ties.untie:
-        return Result([untie(source, pick)])
+        return Report([untie(source, pick)])
     bundle = dedupe(source, pick) if ties.dedupe else source
     format = destination and format_for(destination, source.origin.format)
     as_view = format is None or format.holds_views
@@ -96,7 +96,7 @@ def _retied(source: Bundle, ties: Ties, pick: Pick, destination: Destination | N
                     "write -o NAME.tview, or leave out --keep-shape",
                 )
     dropped = format and any(format.holds_alias(alias, bundle) for alias in bundle.aliases)
-    return Result([bundle], remark=_LOADERS if dropped and not as_view else "")
+    return Report([bundle], remark=_LOADERS if dropped and not as_view else "")
 
 
 def _report(bundles: list[Bundle], printing: Printing) -> None:

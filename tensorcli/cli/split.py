@@ -3,9 +3,8 @@ from typing import Annotated, NamedTuple
 from typer import Option
 
 from tensorcli.cli.axes import Axes
-from tensorcli.cli.options import Inputs, Map, Picking, Printing, Writing
-from tensorcli.cli.results import Result, destination_of, finish
-from tensorcli.cli.sources import open_all
+from tensorcli.cli.options import Map, Picking
+from tensorcli.cli.stage import Report, Stage
 from tensorcli.errors import about
 from tensorcli.ops.split import Cut, check_in_step, split
 from tensorcli.outputs.destination import splits_into_files
@@ -45,14 +44,12 @@ class Cutting(NamedTuple):
 
 
 def command(
-    inputs: Inputs,
+    stage: Stage,
     cutting: Cutting,
     axes: Axes,
     picking: Picking,
-    writing: Writing,
-    printing: Printing,
     draw: Map = False,
-) -> None:
+) -> list[Report]:
     """Cut tensors along an axis.
 
     With {i} or {part} in -o, each part gets a file. Without, the parts are tensors of one file.
@@ -65,20 +62,18 @@ def command(
         --as '{p}.{part}_proj.{s}' -o qkv.safetensors
       tensorcli split gpt2/ --num 4 --rules tp.toml -o 'rank{i}.safetensors'
     """
-    destination, cut, how = destination_of(writing, printing), cutting.cut(), axes.how()
-    every = [
-        split(bundle, cut, how, picking.pick) for bundle in open_all(inputs, as_stored=writing.as_stored)
-    ]
+    destination, cut, how = stage.destination, cutting.cut(), axes.how()
+    every = [split(bundle, cut, how, picking.pick) for bundle in stage.bundles()]
     if cut.ratio is not None and not cutting.each:
         check_in_step(every)
-    results = []
+    reports = []
     for pieces in every:
         origin = pieces.bundle.origin
         with about(origin.path):
             if cutting.part is not None:
                 pieces = pieces.only(cutting.part)
-            if destination and splits_into_files(destination, origin.format):
-                results.append(Result(pieces.as_bundles(cutting.template)))
+            if stage.is_last_of_its_kind and destination and splits_into_files(destination, origin.format):
+                reports.append(Report(pieces.as_bundles(cutting.template), draw=draw))
             else:
-                results.append(Result([pieces.as_tensors(cutting.template)]))
-    finish(results, destination, writing, printing, draw)
+                reports.append(Report([pieces.as_tensors(cutting.template)], draw=draw))
+    return reports

@@ -3,21 +3,21 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from tensorcli.cli.options import Inputs, Picking, Printing
-from tensorcli.cli.sources import open_picked
+from tensorcli.cli.options import Picking
+from tensorcli.cli.stage import Stage
 from tensorcli.errors import TensorError, about
+from tensorcli.graph.outcome import shown_in
 from tensorcli.render import console, findings, layouts, records
 from tensorcli.syntax.numbers import parse_names
 from tensorcli.text import listed
 
 if TYPE_CHECKING:
-    from tensorcli.engine.summary import Stats
+    from tensorcli.engine.reductions.summary import Stats
 
 
 def command(
-    inputs: Inputs,
+    stage: Stage,
     picking: Picking,
-    printing: Printing,
     fail_on: Annotated[
         list[str] | None, Option("--fail-on", metavar="nan,inf", help="Exit 1 if any of these is found.")
     ] = None,
@@ -38,11 +38,11 @@ def command(
     if not {"nan", "inf"}.issuperset(banned):
         raise TensorError(f"--fail-on takes nan and inf, not {listed(banned)}")
     status = 0
-    for bundle in open_picked(inputs, picking, printing):
-        tensors = bundle.results()
-        with about(bundle.origin.path), console.progress(printing.quiet):
+    for bundle in stage.to_look_at(picking):
+        tensors = shown_in(bundle)
+        with about(bundle.origin.path), console.progress(stage.printing.quiet):
             found = stats(tensors)
-        if printing.json:
+        if stage.printing.json:
             records.print_bundle(
                 bundle, ((name, tensors[name], findings.stats_record(each)) for name, each in found.items())
             )

@@ -1,9 +1,11 @@
-from tensorcli.bundle import Bundle
-from tensorcli.cli.options import Inputs, Picking, Printing
-from tensorcli.cli.sources import reading_options, say_notes, source_names
+from tensorcli.cli.inputs import say_notes
+from tensorcli.cli.options import Picking
+from tensorcli.cli.stage import Stage
 from tensorcli.errors import DamagedFile, TensorError, UnsupportedFile
-from tensorcli.opening import open_bundles, separate_pattern
-from tensorcli.ops.selection import excluding, looking_at
+from tensorcli.graph.bundle import Bundle
+from tensorcli.graph.outcome import shown_in
+from tensorcli.opening import separate_pattern
+from tensorcli.ops.selection import excluding, mark_picked
 from tensorcli.ops.verify import verify
 from tensorcli.render import console, records
 from tensorcli.render.table import Column, table
@@ -14,7 +16,7 @@ _STATUSES: dict[type, str] = {DamagedFile: "damaged", UnsupportedFile: "unsuppor
 _COLUMNS = [Column("source", style="cyan"), Column("status", style="bold"), Column("detail")]
 
 
-def command(inputs: Inputs, picking: Picking, printing: Printing) -> int:
+def command(stage: Stage, picking: Picking) -> int:
     """Read everything, and report every damaged file. Exits 1 if there is one.
 
     It checks structure, CRCs, a checkpoint's index and a view's stamps, and has the official reader open
@@ -25,27 +27,26 @@ def command(inputs: Inputs, picking: Picking, printing: Printing) -> int:
       tensorcli verify checkpoint/ data/*.npz
       find . -name '*.safetensors' | tensorcli verify --files-from - --json
     """
-    how = reading_options(inputs)
-    paths: list[str] = []
-    opened: dict[int, Bundle] = {}
+    how, paths = stage.options(), [bundle.origin.path for bundle in stage.given]
+    opened: dict[int, Bundle] = dict(enumerate(stage.given))
     verdicts: dict[int, tuple[str, str]] = {}
-    for source in source_names(inputs):
+    for source in stage.names:
         path = public_name(separate_pattern(source)[0])
         try:
-            for bundle in open_bundles(source, how):
+            for bundle in stage.open_source(source, how):
                 opened[len(paths)] = bundle
                 paths.append(bundle.origin.path if bundle.origin.component else path)
         except TensorError as error:
             verdicts[len(paths)] = _verdict(error)
             paths.append(path)
-    bundles = looking_at(excluding(list(opened.values()), inputs.exclude or ()), picking.pick)
-    say_notes(bundles, printing)
-    with console.progress(printing.quiet):
+    bundles = mark_picked(excluding(list(opened.values()), stage.inputs.exclude or ()), picking.pick)
+    say_notes(bundles, stage.printing)
+    with console.progress(stage.printing.quiet):
         for number, bundle in zip(opened, bundles):
             try:
                 verdicts[number] = (
                     "ok",
-                    f"{counted(len(bundle.results()), 'tensor')}, {size_text(verify(bundle))}",
+                    f"{counted(len(shown_in(bundle)), 'tensor')}, {size_text(verify(bundle))}",
                 )
             except TensorError as error:
                 verdicts[number] = _verdict(error)
@@ -53,7 +54,7 @@ def command(inputs: Inputs, picking: Picking, printing: Printing) -> int:
     rows = []
     for number, (status, detail) in sorted(verdicts.items()):
         rows.append([paths[number], status, detail.removeprefix(f"{paths[number]}: ")])
-    if printing.json:
+    if stage.printing.json:
         for path, status, detail in rows:
             ok = status == "ok"
             records.print_record({"path": path, "ok": ok, "status": status, "cause": None if ok else detail})

@@ -2,17 +2,17 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Annotated, NamedTuple
 
-from typer import Context, Option
+from typer import Option
 
-from tensorcli.bundle import Bundle
-from tensorcli.cli.options import Inputs, Map, Picking, Printing, Texts, Writing
-from tensorcli.cli.results import Result, Rows, destination_of, finish
-from tensorcli.cli.sources import open_all
+from tensorcli.cli.options import Map, Picking, Texts
+from tensorcli.cli.stage import Line, Report, Rows, Stage
 from tensorcli.errors import Refusal
+from tensorcli.graph.bundle import Bundle
+from tensorcli.graph.outcome import shown_in
+from tensorcli.graph.tensor import Tensor
 from tensorcli.models.quantised import Units
 from tensorcli.ops.selection import Pick, picks_for, untouched
-from tensorcli.ops.view import Step, moves_items, repaired, trace, view
-from tensorcli.tensor import Tensor
+from tensorcli.ops.view import Step, moves_items, repaired, rows_needed, trace, view
 from tensorcli.text import public_name
 
 
@@ -39,14 +39,11 @@ class Steps(NamedTuple):
 
 
 def command(
-    context: Context,
-    inputs: Inputs,
+    stage: Stage,
     given: Steps,
     picking: Picking,
-    writing: Writing,
-    printing: Printing,
     draw: Map = False,
-) -> None:
+) -> list[Report]:
     """Another shape, dtype, slice or axis order over the same bytes.
 
     Steps repeat, and apply left to right as typed. The table shows the layout after each.
@@ -58,34 +55,34 @@ def command(
       tensorcli view huge.npy --shape -1,64 --in-place
       tensorcli view huge.npy --slice :,:256 -o left.tview
     """
-    destination, steps = destination_of(writing, printing), given.in_order(context.meta["typed"])
-    bundles = open_all(inputs, as_stored=writing.as_stored)
-    results = [
-        Result([untouched(bundle)]) if pick is None else _viewed(bundle, steps, pick, context.obj)
+    steps = given.in_order(stage.line.typed)
+    bundles = stage.bundles(stage.options()._replace(rows=rows_needed(steps)))
+    reports = [
+        Report([untouched(bundle)]) if pick is None else _viewed(bundle, steps, pick, stage.line)
         for bundle, pick in zip(bundles, picks_for(bundles, picking.pick))
     ]
-    finish(results, destination, writing, printing, draw)
+    return [report._replace(draw=draw) for report in reports]
 
 
-def _viewed(bundle: Bundle, steps: list[Step], pick: Pick, arguments: list[str]) -> Result:
+def _viewed(bundle: Bundle, steps: list[Step], pick: Pick, line: Line) -> Report:
     try:
         viewed = view(bundle, steps, pick)
     except Refusal as error:
         if error.tensor is not None and (working := repaired(bundle[error.tensor], steps)):
-            error.command = _with_steps(arguments, steps, working)
+            error.command = _with_steps(line, steps, working)
         raise
     remark = ""
-    for name, after in viewed.results().items():
+    for name, after in shown_in(viewed).items():
         before = bundle[name].dtype
         if before.kind == after.dtype.kind == "float" and before.name != after.dtype.name:
             remark = f"the bits were kept and read as {after.dtype.name} (cast converts values)"
-    return Result([viewed], partial(_rows, bundle, viewed, steps), remark)
+    return Report([viewed], partial(_rows, bundle, viewed, steps), remark)
 
 
 def _rows(bundle: Bundle, viewed: Bundle, steps: list[Step]) -> Rows:
     labels, rows = [f"  {' '.join(step.words)}" for step in steps], list[tuple[str, Tensor]]()
     companions = Units(bundle).by_companion if moves_items(steps) else {}
-    for name, result in viewed.results().items():
+    for name, result in shown_in(viewed).items():
         if name in companions:
             rows += [(name, bundle[name]), ("  with its weight", result)]
         else:
@@ -93,11 +90,11 @@ def _rows(bundle: Bundle, viewed: Bundle, steps: list[Step]) -> Rows:
     return rows
 
 
-def _with_steps(arguments: list[str], typed: list[Step], working: list[Step]) -> str:
+def _with_steps(line: Line, typed: list[Step], working: list[Step]) -> str:
     """The command line again, with the steps that work in place of those that were typed."""
     import shlex
 
-    kept, rest, first = ["tensorcli"], list(arguments), None
+    kept, rest, first = ["tensorcli", *line.before], list(line.words), None
     for step in typed:
         spellings = [step.words, ["=".join(step.words)]]
         while rest and not (
@@ -109,4 +106,4 @@ def _with_steps(arguments: list[str], typed: list[Step], working: list[Step]) ->
         del rest[: len(spelt)]
         first = first or len(kept)
     kept[first:first] = [word for step in working for word in step.words]
-    return shlex.join(map(public_name, [*kept, *rest]))
+    return shlex.join(map(public_name, [*kept, *rest, *line.after]))

@@ -1,85 +1,58 @@
-"""Tensors in blocks: what shape of block suits a tensor, and the bytes under one block."""
+"""What shape of block suits a view that has been pushed down. Arithmetic only."""
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from math import prod
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from tensorcli.engine import tuning
-from tensorcli.engine.boxes import (
-    Box,
-    Order,
-    addresses,
-    box_shape,
-    boxed,
-    c_order,
-    covering,
-    cut,
-    grown,
-    memory_order,
-    plan_reads,
-    whole_box,
-)
-from tensorcli.kernel.layout import Layout, Shape
-from tensorcli.storage.ranges import Extent
-from tensorcli.tensor import Computed, Tensor, leaves
+from tensorcli.engine.reads import plan_reads
+from tensorcli.graph.node import Node, View, leaves
+from tensorcli.graph.pushdown import pushed, terminals
+from tensorcli.kernel.layout import Shape
+from tensorcli.kernel.regions import Box, Order, c_order, covering, cut, grown, memory_order, whole_box
+from tensorcli.kernel.view import permute
+from tensorcli.storage.extents import Extent
+from tensorcli.storage.members import Member
+from tensorcli.storage.sources import Source
 
 T = TypeVar("T")
-Allocate = Callable[[int], Any]  # gives a buffer of that many bytes
 
 
-def crop(tensor: Tensor, box: Box) -> Tensor:
-    """A box of the tensor. Of a computed one, it is computed from only the parts that the box meets."""
-    storage = tensor.storage
-    if box_shape(box) == tensor.shape:
-        return tensor
-    if not isinstance(storage, Computed):
-        return Tensor(storage, boxed(tensor.layout, box))
-    if len(storage.parts) == 1:
-        return storage.of([crop(storage.parts[0], box)]).tensor()
-    axis, edges = storage.axis, storage.edges
-    start, stop = box[axis].start, box[axis].stop
-    parts = []
-    for number in range(bisect_right(edges, start) - 1, bisect_left(edges, stop)):
-        low, high = edges[number], edges[number + 1]
-        side = slice(max(start, low) - low, min(stop, high) - low)
-        parts.append(crop(storage.parts[number], (*box[:axis], side, *box[axis + 1 :])))
-    return storage.of(parts).tensor()
-
-
-def item_bytes(tensor: Tensor) -> int:
+def item_bytes(view: View) -> int:
     """The widest that an element is, on its way from its source."""
-    return max(-(-part.dtype.bits // 8) for part in (tensor, *leaves(tensor))) or 1
+    return max([-(-part.dtype.bits // 8) for part in (view, *leaves(view))]) or 1
 
 
-def source_orders(tensor: Tensor) -> list[Order]:
-    return list(dict.fromkeys(memory_order(leaf.shape, leaf.layout.strides) for leaf in leaves(tensor)))
+def source_orders(view: View) -> list[Order]:
+    return list(dict.fromkeys(memory_order(part.shape, part.layout.strides) for part in terminals(view)))
 
 
-def as_it_lies(tensor: Tensor) -> Tensor:
+def as_it_lies(view: View) -> View:
     """For work to which order does not matter: its axes in the order that they have on the disk."""
-    if isinstance(tensor.storage, Computed) or tensor.dtype.packed:
-        return tensor
-    return tensor.permute(source_orders(tensor)[0])
+    return permuted(view, source_orders(view)[0]) if view.nbytes else view
 
 
-def block_bytes(tensor: Tensor) -> int:
+def permuted(view: View, order: Order) -> View:
+    return view if order == c_order(view.shape) else pushed(View(view.storage, permute(view.layout, order)))
+
+
+def block_bytes(view: View) -> int:
     """Larger when each read is a request, or when every block needs a read from each of many parts."""
-    parts = [leaf.storage for leaf in leaves(tensor)]
+    parts = [leaf.storage for leaf in leaves(view)]
     if any(isinstance(part, Extent) and part.source.remote for part in parts):
         return tuning.REMOTE_BLOCK
     return max(tuning.BLOCK, min(len(parts) * 4 * tuning.SHORT_READ, tuning.WINDOW))
 
 
-def _long_reads(tensor: Tensor) -> Shape:
+def _long_reads(view: View) -> Shape:
     """The smallest extents that have no short read."""
-    count = tuning.SHORT_READ // item_bytes(tensor)
-    return covering(grown(tensor.shape, order, count) for order in source_orders(tensor))
+    count = tuning.SHORT_READ // item_bytes(view)
+    return covering(grown(view.shape, order, count) for order in source_orders(view))
 
 
-def tile_extents(tensor: Tensor) -> Shape | None:
+def tile_extents(view: View) -> Shape | None:
     """The smallest tile with long reads and long writes. None if every tile in memory has short ones."""
-    shape, item, reads = tensor.shape, item_bytes(tensor), _long_reads(tensor)
+    shape, item, reads = view.shape, item_bytes(view), _long_reads(view)
     order, most = c_order(shape), max(tuning.TILE // item, 1)
 
     def with_writes_of(nbytes: int) -> int:
@@ -87,25 +60,29 @@ def tile_extents(tensor: Tensor) -> Shape | None:
 
     if with_writes_of(tuning.SHORT_WRITE) > most:
         return None
-    count = max(block_bytes(tensor) // item, with_writes_of(tuning.LONG_WRITE))
+    count = max(block_bytes(view) // item, with_writes_of(tuning.LONG_WRITE))
     return grown(shape, order, min(count, most), reads)
 
 
-def ordered_extents(tensor: Tensor, item: int | None = None) -> Shape:
+def ordered_extents(view: View, item: int | None = None) -> Shape:
     """Extents of blocks that follow one another in C order, and that cover a tile if one fits."""
-    shape, item = tensor.shape, item or item_bytes(tensor)
-    count = block_bytes(tensor) // item
-    return grown(shape, c_order(shape), max(count, _c_order_count(tensor) or 0))
+    shape, item = view.shape, item or item_bytes(view)
+    count = block_bytes(view) // item
+    return grown(shape, c_order(shape), max(count, _c_order_count(view) or 0))
 
 
-def reads_in_order(tensor: Tensor) -> bool:
+def ordered_boxes(view: View) -> Iterator[Box]:
+    return cut(whole_box(view.shape), ordered_extents(view))
+
+
+def reads_in_order(view: View) -> bool:
     """Whether going through it in C order reads each source in long runs."""
-    return _c_order_count(tensor) is not None
+    return _c_order_count(view) is not None
 
 
-def _c_order_count(tensor: Tensor) -> int | None:
+def _c_order_count(view: View) -> int | None:
     """The elements in a C-order block that has long reads, if such a block fits in memory."""
-    shape, item, reads = tensor.shape, item_bytes(tensor), _long_reads(tensor)
+    shape, item, reads = view.shape, item_bytes(view), _long_reads(view)
     first = next((axis for axis, size in enumerate(reads) if size > 1), None)
     count = 1 if first is None else reads[first] * prod(shape[first + 1 :])
     return count if count <= max(tuning.WINDOW // item, 1) else None
@@ -118,30 +95,16 @@ def in_jobs(boxes: Sequence[T], nbytes: int) -> list[Sequence[T]]:
     return [boxes[at : at + size] for at in range(0, len(boxes), size)]
 
 
-def windows(
-    tensor: Tensor, allocate: Allocate, order: Order | None = None
-) -> Iterator[tuple[Box, memoryview, Layout]]:
-    """Read a tensor that lies over an extent: each box of it, a buffer, and its layout in that buffer.
-
-    There is one window, unless the gaps that are read along with the data would make that too large.
-    The bytes are read, not mapped: a map of a file that is then truncated ends the process with SIGBUS.
-    """
-    storage, layout = tensor.storage, tensor.layout
-    assert isinstance(storage, Extent), "stage a tensor before reading it in blocks"
-    source, everything = storage.source, whole_box(layout.shape)
-    # A transpose walks down the last axis. Where its rows are long, reading them apart pads them for free.
-    long_rows = layout.shape and abs(layout.strides[-1]) * layout.dtype.bits // 8 >= tuning.SHORT_READ
-    apart = len(layout.shape) - 1 if long_rows and not source.remote else None
-    reads = plan_reads(layout, source.gap, apart)
-    cost = reads.nbytes + 256 * prod(reads.shape)  # each read has its offset and its buffer as objects
-    if cost > max(block_bytes(tensor), layout.nbytes * 5 // 4) and layout.numel > 1:
-        count = min(layout.numel * block_bytes(tensor) // cost, layout.numel // 2)
-        order = order or memory_order(layout.shape, layout.strides)
-        for box in cut(everything, grown(layout.shape, order, count), order):
-            for inner, buffer, in_buffer in windows(crop(tensor, box), allocate, order):
-                moved = tuple(slice(a.start + b.start, a.start + b.stop) for a, b in zip(box, inner))
-                yield moved, buffer, in_buffer
-        return
-    buffer = memoryview(allocate(reads.nbytes))
-    source.read_runs(addresses(storage.start + reads.first, reads.shape, reads.steps), reads.length, buffer)
-    yield everything, buffer, reads.in_buffer
+def bytes_read(view: View) -> int:
+    """What reading it takes from its sources, with the gaps that are read across."""
+    total = 0
+    for part in terminals(view):
+        storage = part.storage
+        if isinstance(storage, Node):
+            made = plan_reads(part.layout, Source.gap).fetched
+            total += sum(map(bytes_read, storage.inputs)) * made // storage.size
+        elif isinstance(storage, Extent) and not part.layout.contiguous:
+            total += plan_reads(part.layout, storage.source.gap).fetched
+        else:
+            total += storage.stored.size if isinstance(storage, Member) else part.nbytes
+    return total

@@ -6,16 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from tensorcli.engine import arrays, convert
-from tensorcli.engine.inputs import reading
-from tensorcli.engine.packing import unpacked
-from tensorcli.engine.staging import spill, spilled, staged
+from tensorcli.engine import tuning
+from tensorcli.engine.copy import staged
+from tensorcli.engine.loops.assign import over
+from tensorcli.engine.loops.casting import Array, bits_of, numpy_dtype
+from tensorcli.engine.loops.evaluate import read_in_c_order
+from tensorcli.engine.planner.spilling import spilled
+from tensorcli.engine.reading import reading
+from tensorcli.engine.values import readable
 from tensorcli.errors import about
+from tensorcli.graph.elementwise import cast
+from tensorcli.graph.node import View, bytes_of
+from tensorcli.graph.packing import unpacked
+from tensorcli.graph.pushdown import pushed
 from tensorcli.kernel.dtypes import NUMPY_CODES
+from tensorcli.storage.extents import Extent, Storage
 from tensorcli.storage.maps import private_map
-from tensorcli.storage.ranges import Extent, Member
+from tensorcli.storage.members import Member
 from tensorcli.storage.sources import LocalSource
-from tensorcli.tensor import Tensor, bytes_of
 
 _WORTH_A_MAP = 32 << 10  # bytes. Fewer are read: that is faster, and a process may hold only 65,530 maps.
 # DLPack's type codes for the dtypes that numpy cannot export itself.
@@ -25,23 +33,21 @@ _DLPACK_CODES |= {"float8_e5m2fnuz": 13, "float8_e8m0fnu": 14}
 _CODE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 32 + 20}
 
 
-def to_numpy(tensor: Tensor) -> convert.Array:
-    if tensor.dtype.big_endian and tensor.dtype.name == "bfloat16":  # ml_dtypes has no byte order
-        tensor = tensor.cast(tensor.dtype.little())
-    array = _mapped(tensor).view(convert.numpy_dtype(tensor.dtype))
+def to_numpy(view: View) -> Array:
+    if view.dtype.big_endian and view.dtype.name == "bfloat16":  # ml_dtypes has no byte order
+        view = cast(view, view.dtype.little())
+    array = _mapped(view).view(numpy_dtype(view.dtype))
     array.flags.writeable = False
     return array
 
 
-def to_dlpack(tensor: Tensor, options: dict[str, Any]) -> object:
-    tensor = tensor.cast(tensor.dtype.little())
-    if min(tensor.layout.strides, default=0) < 0:  # torch aborts the process on a negative stride
-        tensor = tensor.contiguous()
-    name, bits = tensor.dtype.name, _mapped(tensor)
+def to_dlpack(view: View, options: dict[str, Any]) -> object:
+    view = cast(view, view.dtype.little())
+    name, bits = view.dtype.name, _mapped(view, may_run_backwards=False)  # torch aborts on a negative stride
     if not bits.flags.aligned:  # compiled kernels take alignment for granted
         bits = bits.copy()
     if name in NUMPY_CODES:
-        return bits.view(convert.numpy_dtype(tensor.dtype)).__dlpack__(**options)
+        return bits.view(numpy_dtype(view.dtype)).__dlpack__(**options)
     if name not in _DLPACK_CODES:
         raise BufferError(f"{name} cannot go through DLPack; view it as uint8 first")
     capsule = bits.__dlpack__(**options)
@@ -54,28 +60,33 @@ def to_dlpack(tensor: Tensor, options: dict[str, Any]) -> object:
     return capsule
 
 
-def _mapped(tensor: Tensor) -> convert.Array:
+def _mapped(view: View, may_run_backwards: bool = True) -> Array:
     """The map is private, so a library that writes to it anyway changes its own pages and never the file."""
-    with reading([tensor]) as checks:
+    with reading([view]) as checks:
         for check in checks:
             check()
-        if not tensor.nbytes:
-            return np.empty(tensor.shape, convert.bits_of(-(-tensor.dtype.bits // 8)))
-        if isinstance(tensor.storage, Member) and not tensor.whole:
-            tensor = Tensor(_inflated(tensor.storage), tensor.layout)
-        tensor = unpacked(*staged([tensor]))
-        if not isinstance(tensor.storage, Extent) or not isinstance(tensor.storage.source, LocalSource):
-            tensor = spilled(tensor)
-        return _over_pages(tensor)
+        if not view.nbytes:
+            return np.empty(view.shape, bits_of(-(-view.dtype.bits // 8)))
+        # What was asked for in C order is given so, though the same values may lie in a file in another.
+        computed, view = view.storage, pushed(unpacked(view))
+        as_it_lies = view.layout.contiguous or view.storage is computed
+        if isinstance(view.storage, Member) and not view.whole:
+            view = View(_inflated(view.storage), view.layout)
+        in_a_file = isinstance(view.storage, Extent) and isinstance(view.storage.source, LocalSource)
+        if in_a_file and as_it_lies and (may_run_backwards or min(view.layout.strides, default=0) >= 0):
+            return _over_pages(view)
+        if view.nbytes <= tuning.ARRAY and not isinstance(view.storage, Member):
+            return read_in_c_order(readable(view), np.empty(view.shape, bits_of(view.dtype.bits // 8)))
+        return _over_pages(*staged(spilled([view])))
 
 
 @lru_cache(maxsize=2)  # or a loop over a compressed member's rows would inflate all of it for each
-def _inflated(member: Member) -> Extent:
-    return spill([bytes_of(member)])[0]
+def _inflated(member: Member) -> Storage:
+    return staged(spilled([bytes_of(member)]))[0].storage
 
 
-def _over_pages(tensor: Tensor) -> convert.Array:
-    storage, (low, high) = tensor.storage, tensor.layout.span()
+def _over_pages(view: View) -> Array:
+    storage, (low, high) = view.storage, view.layout.span()
     assert isinstance(storage, Extent) and isinstance(storage.source, LocalSource)
     source = storage.source
     if high - low <= _WORTH_A_MAP:
@@ -84,4 +95,4 @@ def _over_pages(tensor: Tensor) -> convert.Array:
         held = source.descriptor()
         with about(source.name):
             pages = private_map(held.fd, storage.start + low, high - low)
-    return arrays.over(pages, tensor.layout._replace(offset=tensor.layout.offset - low))
+    return over(pages, view.layout._replace(offset=view.layout.offset - low))

@@ -14,13 +14,13 @@ from tensorcli.kernel.layout import Shape
 from tensorcli.storage.system import blank
 
 if TYPE_CHECKING:
-    from tensorcli.engine.convert import Array
+    from numpy.typing import NDArray
 
 _idle: list[memoryview] = []
 _lock = Lock()
 
 
-def unzeroed(nbytes: int) -> "Array":
+def unzeroed(nbytes: int) -> "NDArray[Any]":
     import numpy as np
 
     if nbytes <= tuning.HEAP_BLOCK:
@@ -30,7 +30,7 @@ def unzeroed(nbytes: int) -> "Array":
     return array
 
 
-def unfilled(shape: Shape, dtype: Any) -> "Array":
+def unfilled(shape: Shape, dtype: Any) -> "NDArray[Any]":
     import numpy as np
 
     return np.ndarray(shape, dtype, unzeroed(prod(shape) * dtype.itemsize))

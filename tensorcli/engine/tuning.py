@@ -13,6 +13,7 @@ WINDOW = (24 << 20) // WORKERS  # the most that a block grows to, to serve many 
 # The most that a copy's block grows to, so that its writes stay long.
 TILE = (56 << 20) // max(WORKERS, 2)
 HEAP_BLOCK = BLOCK * 9 // 8  # a larger block gets pages of its own
+ARRAY = 64 << 20  # up to this much is computed in memory for `.numpy()`, and more in scratch space
 JOB = 32 << 20  # blocks go to a thread this much at a time
 SHORT_READ = 32 << 10  # below this, a read costs more for the call than for its bytes
 SHORT_WRITE = 96 << 10  # likewise; a short write also leaves the page cache in small pieces

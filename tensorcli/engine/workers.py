@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from threading import Event, Lock, Semaphore, Thread
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tensorcli import waiting
 from tensorcli.engine import pages, tuning
@@ -96,12 +96,25 @@ def run(jobs: Sequence[Callable[[], Result]], nbytes: int) -> list[Result]:
     return spread(lambda job: job(), jobs, nbytes)
 
 
-def spread_by_size(
-    work: Callable[[Item], Result], items: Sequence[Item], sizes: Sequence[int]
+def run_by_size(
+    jobs: Sequence[Callable[[], Result]], sizes: Sequence[int], alongside: Sequence[Job], threaded: bool
 ) -> list[Result]:
-    """For work that can use threads itself: large items take all of them in turn, and small ones share."""
-    large = {at: work(item) for at, item in enumerate(items) if sizes[at] > tuning.JOB * tuning.WORKERS}
-    small = [at for at in range(len(items)) if at not in large]
-    done = spread(lambda at: work(items[at]), small, sum(sizes[at] for at in small))
-    results = large | dict(zip(small, done))
-    return [results[at] for at in range(len(items))]
+    """Large jobs that are `threaded` take all the threads in turn. The rest share them, the largest first."""
+    most = tuning.JOB * tuning.WORKERS if threaded else max(sizes, default=0)
+    results = {at: job() for at, job in enumerate(jobs) if sizes[at] > most}
+    rest = sorted(
+        (at for at in range(len(jobs)) if at not in results), key=lambda at: -sizes[at] // (8 << 20)
+    )
+    work: list[Callable[[], Any]] = [*(jobs[at] for at in rest), *alongside]
+    results |= zip(rest, run(work, sum(sizes) if alongside else sum(sizes[at] for at in rest)))
+    return [results[at] for at in range(len(jobs))]
+
+
+@contextmanager
+def on_this_thread() -> Iterator[None]:
+    """Make it count as a worker, so that all its work is done in order."""
+    token = waiting.stop.set(waiting.stop.get() or Event())
+    try:
+        yield
+    finally:
+        waiting.stop.reset(token)

@@ -1,20 +1,22 @@
 """What a format declares, and the few checks that every header parser makes."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from tensorcli import limits
-from tensorcli.bundle import Bundle
 from tensorcli.errors import DamagedFile, TensorError
+from tensorcli.graph.bundle import Bundle
+from tensorcli.graph.node import View
+from tensorcli.graph.pushdown import in_sequence
+from tensorcli.graph.tensor import Tensor
 from tensorcli.kernel.dtypes import DType
 from tensorcli.storage.sources import Source
 from tensorcli.storage.system import CLONE_BLOCK, WORTH_CLONING, Buffer
-from tensorcli.tensor import Tensor, leaves
 from tensorcli.text import shortened
 
 # A file is segments laid end to end: bytes as they are, and tensors in C order.
-Segment = bytes | Tensor
+Segment = bytes | View
 
 
 class Archive(NamedTuple):
@@ -46,7 +48,7 @@ class Request(NamedTuple):
     """What an encoder may know of the write."""
 
     path: str | None  # None for a pipe
-    read: Callable[[Tensor], Iterator[Buffer]]
+    read: Callable[[View], Iterator[Buffer]]
     in_place: bool = False
     compress: bool = False
     data_start: int | None = None  # where the data should start, if the header fits before that
@@ -69,6 +71,10 @@ class Format(NamedTuple):
     holds_alias: Callable[[str, Bundle], bool] = lambda name, bundle: False
     holds_views: bool = False
     compresses: bool = False
+    # A reader refuses it if it is cut short anywhere, so it can be sent on before all of it is checked.
+    states_its_length: bool = True
+    # How long its header says that it is, if that tells. A pipe of it is then read as it comes.
+    stated_size: Callable[[Source], int | None] = lambda source: None
     # How many leading bytes describe the file, for a view's stamp.
     header_size: Callable[[Source], int] = lambda source: 4096
     # Have the format's own library open the file.
@@ -142,10 +148,10 @@ def utf8(text: str) -> bytes:
         raise TensorError(f"a name or value is not valid Unicode, near: {near}", "rename it") from None
 
 
-def padded_size(least: int, unit: int, data: list[Tensor], kept: int | None = None) -> int:
+def padded_size(least: int, unit: int, data: Sequence[View], kept: int | None = None) -> int:
     """Where the data starts: at a multiple of `unit`, from `least` on.
 
-    It is `kept`, if that is given and the header fits. Otherwise, the largest tensor is put at the
+    It is `kept`, if that is given and the header fits. Otherwise, the largest unbroken run is put at the
     same offset in its disk block as it has in its source, which lets a filesystem clone it.
     """
     if kept is not None and least <= kept:
@@ -153,10 +159,8 @@ def padded_size(least: int, unit: int, data: list[Tensor], kept: int | None = No
     size = least + -least % unit
     largest, before, at = WORTH_CLONING - 1, None, 0
     for tensor in data:
-        nbytes = tensor.nbytes
-        if nbytes > largest:
-            first = leaves(tensor)[0]
-            if first.file_offset is not None and first.layout.contiguous and first.dtype == tensor.dtype:
-                largest, before = nbytes, first.file_offset - at
-        at += nbytes
+        for run in in_sequence(tensor) if tensor.nbytes > largest else (tensor,):
+            if run.nbytes > largest and run.file_offset is not None and run.layout.contiguous:
+                largest, before = run.nbytes, run.file_offset - at
+            at += run.nbytes
     return size if before is None or before % unit else size + (before - size) % CLONE_BLOCK

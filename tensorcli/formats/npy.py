@@ -8,7 +8,6 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from tensorcli import limits
-from tensorcli.bundle import Bundle, Origin
 from tensorcli.errors import DamagedFile, TensorError, UnsupportedFile, about
 from tensorcli.formats import SERIES
 from tensorcli.formats.base import (
@@ -20,12 +19,15 @@ from tensorcli.formats.base import (
     padded_size,
     whole_numbers,
 )
+from tensorcli.graph.bundle import Bundle, Origin
+from tensorcli.graph.node import bytes_of
+from tensorcli.graph.tensor import Tensor, tensor_at
 from tensorcli.kernel.dtypes import BY_NUMPY_CODE, DTYPES, NUMPY_CODES, DType
 from tensorcli.kernel.layout import Layout, Shape, dense
+from tensorcli.storage.extents import Extent, Unreadable
 from tensorcli.storage.locations import stem_of
-from tensorcli.storage.ranges import Extent, Unreadable
+from tensorcli.storage.pipes import IN_MEMORY
 from tensorcli.storage.sources import Source
-from tensorcli.tensor import Tensor, bytes_of, tensor_at
 from tensorcli.text import shortened, size_text
 
 MAGIC = b"\x93NUMPY"
@@ -120,6 +122,13 @@ def _header_span(source: Source, at: int) -> tuple[int, int]:
 
 def header_size(source: Source) -> int:
     return _header_span(source, 0)[1]
+
+
+def stated_size(source: Source) -> int | None:
+    """Of its first array. None if it is a short one that another follows: only their end tells how many."""
+    layout, start, _ = read_header(source)
+    end = start + layout.nbytes
+    return None if end <= IN_MEMORY and source.read(end, len(MAGIC)) == MAGIC else end
 
 
 def read_header(source: Source, at: int = 0) -> Header:
@@ -239,4 +248,6 @@ def encode(bundle: Bundle, request: Request) -> list[Segment]:
     return [*segments, *(bundle.origin.leftovers.values() if request.in_place else ())]
 
 
-FORMAT = Format("npy", read, encode, stored_dtype, one_tensor=True, header_size=header_size)
+FORMAT = Format(
+    "npy", read, encode, stored_dtype, one_tensor=True, stated_size=stated_size, header_size=header_size
+)

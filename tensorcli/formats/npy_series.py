@@ -3,9 +3,9 @@
 np.load gives only the first. So a series is written only where one was read: in place, or down a pipe.
 """
 
-from tensorcli.bundle import Bundle
 from tensorcli.formats import SERIES, npy
 from tensorcli.formats.base import Request, Segment
+from tensorcli.graph.bundle import Bundle
 
 
 def encode(bundle: Bundle, request: Request) -> list[Segment]:
@@ -13,8 +13,8 @@ def encode(bundle: Bundle, request: Request) -> list[Segment]:
     numbers = {name: name.removeprefix(f"{bundle.origin.stem}.") for name in bundle.tensors}
     if all(number.isdecimal() for number in numbers.values()):
         in_order = sorted(numbers, key=lambda name: int(numbers[name]))
-        bundle = bundle.holding({name: bundle[name] for name in in_order}, {})
+        bundle = bundle.with_tensors({name: bundle[name] for name in in_order}, {})
     return npy.encode(bundle, request)
 
 
-FORMAT = npy.FORMAT._replace(name=SERIES, encode=encode, one_tensor=False)
+FORMAT = npy.FORMAT._replace(name=SERIES, encode=encode, one_tensor=False, states_its_length=False)

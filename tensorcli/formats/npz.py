@@ -8,15 +8,17 @@ from contextlib import closing
 from typing import Any
 
 from tensorcli import limits
-from tensorcli.bundle import Bundle, Origin
 from tensorcli.errors import DamagedFile, TensorError, UnsupportedFile, about
 from tensorcli.formats import npy
 from tensorcli.formats.base import Archive, Format, Request, Segment, need_bytes, utf8
 from tensorcli.formats.impostors import PICKLE_HINT
+from tensorcli.graph.bundle import Bundle, Origin
+from tensorcli.graph.node import View, bytes_of
+from tensorcli.graph.tensor import Tensor, tensor_of
+from tensorcli.storage.extents import Extent
 from tensorcli.storage.locations import stem_of
-from tensorcli.storage.ranges import BZIP2, DEFLATE, LZMA, CheckedExtent, Extent, Member
+from tensorcli.storage.members import BZIP2, DEFLATE, LZMA, CheckedExtent, Member
 from tensorcli.storage.sources import Memory, Source
-from tensorcli.tensor import Tensor, bytes_of
 from tensorcli.text import listed, shortened
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
@@ -44,7 +46,7 @@ class _AsFile(io.RawIOBase):
 
 def read(source: Source) -> Bundle:
     tensors: dict[str, Tensor] = {}
-    leftovers: dict[str, Tensor] = {}
+    leftovers: dict[str, View] = {}
     for member in _members(source):
         name = member.name.removesuffix(".npy")
         if name == member.name:
@@ -57,7 +59,7 @@ def read(source: Source) -> Bundle:
             with about(source.name, name):
                 tensor = tensors[name] = _tensor_in(member)
             if tensor.nbytes < tensor.storage.size:
-                leftovers[member.name] = bytes_of(tensor.storage)[tensor.nbytes :]
+                leftovers[member.name] = tensor_of(bytes_of(tensor.storage))[tensor.nbytes :]
     if leftovers and not tensors:
         raise UnsupportedFile(f"it is a zip archive with no .npy arrays in it, only: {listed(leftovers)}")
     notes = (

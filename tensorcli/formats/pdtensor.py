@@ -10,14 +10,14 @@ from collections.abc import Iterator
 from itertools import count, pairwise, takewhile
 
 from tensorcli import limits
-from tensorcli.bundle import Bundle, Origin
 from tensorcli.errors import DamagedFile, TensorError
 from tensorcli.formats.base import Format, Request, Segment, need_bytes
+from tensorcli.graph.bundle import Bundle, Origin
+from tensorcli.graph.tensor import Tensor, tensor_at
 from tensorcli.kernel.dtypes import DTYPES, INT64, DType
 from tensorcli.kernel.layout import Layout, dense
 from tensorcli.storage.locations import stem_of
 from tensorcli.storage.sources import Source
-from tensorcli.tensor import Tensor, tensor_at
 from tensorcli.text import listed
 
 _CODES = {"bool": 0, "int16": 1, "int32": 2, "int64": 3, "float16": 4, "float32": 5, "float64": 6}

@@ -1,15 +1,16 @@
 """Headerless data: one tensor's bytes, and nothing else."""
 
-from tensorcli.bundle import Bundle, Origin
 from tensorcli.errors import TensorError
 from tensorcli.formats.base import Format, Request, Segment
 from tensorcli.formats.impostors import explain
+from tensorcli.graph.bundle import Bundle, Origin
+from tensorcli.graph.node import bytes_of
+from tensorcli.graph.tensor import Tensor, tensor_at
 from tensorcli.kernel.dtypes import DType
 from tensorcli.kernel.layout import dense
+from tensorcli.storage.extents import Extent
 from tensorcli.storage.locations import stem_of
-from tensorcli.storage.ranges import Extent
 from tensorcli.storage.sources import Source
-from tensorcli.tensor import Tensor, bytes_of, tensor_at
 
 
 def read(source: Source) -> Bundle:
@@ -45,4 +46,4 @@ def stored_dtype(tensor: Tensor, bundle: Bundle) -> DType:
     return tensor.dtype if tensor.dtype.order_named else tensor.dtype.little()
 
 
-FORMAT = Format("raw", read, encode, stored_dtype, one_tensor=True)
+FORMAT = Format("raw", read, encode, stored_dtype, one_tensor=True, states_its_length=False)

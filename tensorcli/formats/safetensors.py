@@ -2,15 +2,16 @@
 
 import json
 import math
+import operator
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import lru_cache
 from itertools import accumulate
 from json.encoder import encode_basestring
 from typing import Any
 
 from tensorcli import limits
-from tensorcli.bundle import Bundle, Origin
 from tensorcli.errors import DamagedFile, TensorError, about
 from tensorcli.formats.base import (
     Format,
@@ -24,12 +25,14 @@ from tensorcli.formats.base import (
     utf8,
     whole_numbers,
 )
+from tensorcli.graph.bundle import Bundle, Origin
+from tensorcli.graph.node import leaves
+from tensorcli.graph.tensor import Tensor
 from tensorcli.kernel.dtypes import BY_SAFETENSORS_NAME, SAFETENSORS_NAMES, DType
 from tensorcli.kernel.layout import Layout, Shape, dense
+from tensorcli.storage.extents import Extent
 from tensorcli.storage.locations import stem_of
-from tensorcli.storage.ranges import Extent
 from tensorcli.storage.sources import Source
-from tensorcli.tensor import Tensor
 from tensorcli.text import shortened, tuple_text
 
 METADATA = "__metadata__"
@@ -64,6 +67,18 @@ def header_size(source: Source) -> int:
     length = int.from_bytes(source.read(0, 8), "little")
     limits.JSON_BYTES.check(length)
     return 8 + length
+
+
+def stated_size(source: Source) -> int:
+    """If the header is damaged, `read` will say how."""
+    start = header_size(source)
+    with suppress(DamagedFile, KeyError, TypeError, IndexError):
+        header = _parse(source.read(8, start - 8))
+        ends = (
+            operator.index(entry["data_offsets"][1]) for name, entry in header.items() if name != METADATA
+        )
+        return start + max([0, *ends])
+    return start
 
 
 def read_header(source: Source) -> tuple[dict[str, Tensor], dict[str, str]]:
@@ -194,13 +209,15 @@ def _described(dtype: str, shape: Shape) -> str:
 def _data_order(tensors: Mapping[str, Tensor]) -> list[str]:
     """Widest dtype first, so that all stay aligned.
 
-    Within a width, tensors that all lie in one file keep the order that they have there. Neighbours then
-    stay neighbours, and are copied, cloned or left in place as one.
+    Within a width, tensors that all come from one file keep the order that they have there. Neighbours then
+    stay neighbours, and are copied, cloned or left in place as one; and a pipe is read in order.
     """
     names = list(tensors)
-    sources = {t.storage.source if isinstance(t.storage, Extent) else None for t in tensors.values()}
+    firsts = [leaves(tensor)[0] for tensor in tensors.values()]
+    sources = {first.storage.source if isinstance(first.storage, Extent) else None for first in firsts}
     if len(sources) == 1 and None not in sources:
-        names.sort(key=lambda name: tensors[name].file_offset or 0)
+        offsets = [first.file_offset or 0 for first in firsts]
+        names = [names[at] for at in sorted(range(len(names)), key=offsets.__getitem__)]
     return sorted(names, key=lambda name: -tensors[name].layout.dtype.bits)
 
 
@@ -231,6 +248,7 @@ FORMAT = Format(
     metadata=True,
     kinds=True,
     holds_alias=holds_alias,
+    stated_size=stated_size,
     header_size=header_size,
     judge=judge,
 )

@@ -8,7 +8,6 @@ from functools import lru_cache
 from typing import Any
 
 from tensorcli import formats, limits
-from tensorcli.bundle import Bundle, Origin
 from tensorcli.errors import DamagedFile, TensorError, UnsupportedFile, about
 from tensorcli.formats.base import (
     Format,
@@ -20,13 +19,16 @@ from tensorcli.formats.base import (
     whole_numbers,
 )
 from tensorcli.formats.npy import dtype_of_text
+from tensorcli.graph.bundle import Bundle, Origin
+from tensorcli.graph.pushdown import pushed
+from tensorcli.graph.tensor import Tensor
 from tensorcli.kernel.dtypes import DType, parse_dtype
 from tensorcli.kernel.layout import Layout, within
+from tensorcli.storage.extents import Extent, Storage
 from tensorcli.storage.hidden import real_path
 from tensorcli.storage.locations import stem_of
-from tensorcli.storage.ranges import CheckedExtent, Extent, Member, Storage
+from tensorcli.storage.members import CheckedExtent, Member
 from tensorcli.storage.sources import File, Source, open_regular
-from tensorcli.tensor import Tensor
 from tensorcli.text import listed, shortened
 
 VERSION = 1
@@ -146,7 +148,8 @@ def encode(bundle: Bundle, request: Request) -> list[Segment]:
     files: dict[File, int] = {}
     storages: dict[Storage, int] = {}
     storage_entries, tensors = [], {}
-    for name, tensor in bundle.tensors.items():
+    for name, given in bundle.tensors.items():
+        tensor = below if (below := pushed(given)).layout.contiguous else given  # a join may be undone
         storage = tensor.storage
         if not isinstance(storage, Extent) or not isinstance(storage.source, File):
             with about(bundle.origin.path, name):

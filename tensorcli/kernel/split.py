@@ -51,7 +51,6 @@ def equal_sizes(length: int, num: SupportsIndex, uneven: bool = False, unit: int
         raise Refusal(
             "divide-evenly",
             f"a length of {what} does not divide into {num} equal parts: {spare} left over",
-            "--uneven spreads the remainder over the first parts",
             length=length,
             num=num,
         )

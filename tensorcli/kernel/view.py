@@ -59,7 +59,6 @@ def _resolve_shape(layout: Layout, shape: Shape) -> Shape:
     raise Refusal(
         "element-count",
         f"the shape {tuple_text(layout.shape)} holds {have:,} elements, but {typed} needs {needs}",
-        "a view keeps every element; to drop some, put a --slice first",
         have=have,
         want=want,
     )
@@ -72,7 +71,6 @@ def _cannot_merge(layout: Layout, shape: Shape, outer: int, inner: int) -> Refus
         f"cannot view {tuple_text(layout.shape)} as {tuple_text(shape)}: axis {outer} "
         f"(stride {layout.strides[outer]}) and axis {inner} (size {size}, stride {stride}) cannot merge; "
         f"axis {outer} would need stride {size} × {stride} = {size * stride}",
-        "--reshape copies where --shape cannot",
         axes=(outer, inner),
         strides=(layout.strides[outer], stride),
     )
@@ -86,7 +84,7 @@ def view_dtype(layout: Layout, dtype: DType) -> Layout:
             raise Refusal(
                 "byte-order",
                 f"{old} viewed as {dtype.name} would give other values than its little-endian twin",
-                "" if old.kind == "opaque" else f"swap its bytes first, with cast --dtype {old.name}",
+                dtype=old,
                 bits=(old.word_bits, dtype.word_bits),
             )
         dtype = dtype.big(named=old.order_named or dtype.order_named)
@@ -96,14 +94,13 @@ def view_dtype(layout: Layout, dtype: DType) -> Layout:
     change = f"cannot view {old} ({old.bits} bits) as {dtype} ({dtype.bits} bits)"
     if not layout.shape or not old.bits or not dtype.bits:
         cause = f"{change}: another width needs a last axis to resize, and items that hold bits"
-        raise Refusal("dtype-rank", cause, "add an axis first, with --shape 1", rank=len(layout.shape))
+        raise Refusal("dtype-rank", cause, rank=len(layout.shape))
     last = len(layout.shape) - 1
     empty = 0 in layout.shape
     if not empty and layout.shape[last] != 1 and layout.strides[last] != 1:
         raise Refusal(
             "last-stride",
             f"{change}: the last axis ({last}) has stride {layout.strides[last]}, and another width needs 1",
-            "put --contiguous before --dtype",
             stride=layout.strides[last],
         )
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from tensorcli.bundle import Bundle
 from tensorcli.errors import TensorError, about
+from tensorcli.graph.bundle import Bundle
 
 # PEFT's names, and kohya's.
 _ADAPTER = r"(?:base_model\.model\.|lora_(?:unet|te\d?)_)?(.+?)[._](?:lora[._]|ia3_l|hada_|lokr_|oft_).*"

@@ -3,8 +3,8 @@
 import re
 from collections import Counter
 
-from tensorcli.bundle import Bundle
 from tensorcli.errors import TensorError
+from tensorcli.graph.bundle import Bundle
 from tensorcli.models.config import CONFIG, QUANTISATION_KEYS, Revision, contradiction, dotted, entries
 from tensorcli.models.layers import check_layer_counts, follow_layers, layer_counts
 from tensorcli.models.lineage import Heirs, heirs_of, unmoved
@@ -22,7 +22,7 @@ def follow_structure(revision: Revision, before: Bundle | None, after: Bundle, b
     if not config.document and not config.fault:
         return
     # The parts of a split keep the whole model's config, and are joined again under it.
-    is_part = after.part is not None or after.origin.narrowed_by == "--part"
+    is_part = after.origin.part is not None or after.origin.narrowed_by == "--part"
     is_joined = len(after.origin.opened) > 1 and not borrowed
     if config.fault and after.origin.cast_to:
         raise config.fault
@@ -52,7 +52,9 @@ def follow_structure(revision: Revision, before: Bundle | None, after: Bundle, b
         section = config.document[key]
         revision.follow((key,), section, with_new_names(section, new_names(heirs, keep_dropped=True)))
     if is_joined and config.names_architecture:
-        check_vocabulary(revision, after.only(resized))  # which tells if some of the parts are missing
+        check_vocabulary(
+            revision, after.restricted_to(resized)
+        )  # which tells if some of the parts are missing
     lost = [name for name in lost if config.names_architecture or name in in_layers]
     if error := _loss(revision, lost) or _new_shape(revision, {} if is_joined else resized):
         revision.dispute(error, overruled=bool(revision.settings))

@@ -8,14 +8,14 @@ from fractions import Fraction
 from math import inf, prod
 from typing import Any, NamedTuple
 
-from tensorcli.bundle import Bundle
 from tensorcli.errors import TensorError
+from tensorcli.graph.bundle import Bundle
+from tensorcli.graph.tensor import Tensor
 from tensorcli.kernel.layout import Shape
 from tensorcli.models.config import QUANTISATION_KEYS, entries
 from tensorcli.models.folder import model_of
 from tensorcli.models.quantised import Unit, parted, unit_error
 from tensorcli.models.schemes import ACTIVATIONS, MARKS
-from tensorcli.tensor import Tensor
 from tensorcli.text import tuple_text
 
 # A block is under 1 where the weight is packed and its companion is not.

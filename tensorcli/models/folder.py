@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterator
 from functools import cached_property
 
-from tensorcli.bundle import Bundle
 from tensorcli.errors import TensorError
 from tensorcli.formats import CHECKPOINT, checkpoint
 from tensorcli.formats.checkpoint.finding import entries_in, find_entry, indexes_naming
 from tensorcli.formats.checkpoint.names import USUAL_STEMS, WEIGHTS, is_index, is_shard, naming_of
+from tensorcli.graph.bundle import Bundle
 from tensorcli.models.config import CONFIG, Config, Json, read_config
 from tensorcli.storage.locations import Folder, folder_of
 from tensorcli.storage.sources import File, Source

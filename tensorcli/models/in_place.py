@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from tensorcli.bundle import Bundle
 from tensorcli.errors import TensorError, about
 from tensorcli.formats.base import Segment
 from tensorcli.formats.checkpoint.finding import entries_in, indexes_naming
 from tensorcli.formats.checkpoint.names import WEIGHTS, is_shard
 from tensorcli.formats.checkpoint.reading import as_bundle, load
 from tensorcli.formats.checkpoint.writing import check_only_index, with_shards
+from tensorcli.graph.bundle import Bundle
 from tensorcli.models.folder import Model, is_marked
 from tensorcli.models.loose_shards import check_units_in_view
 from tensorcli.models.quantised import Units
@@ -60,7 +60,7 @@ def _upkeep(folder: LocalFolder, entry: str, changed: dict[str, Bundle], wishes:
     if files:
         check_only_index(stored, folder)
     before = as_bundle(stored, folder)
-    after = as_bundle(now, folder).but(origin=bundles[0].origin._replace(opened=(before,)))
+    after = as_bundle(now, folder).amended(origin=bundles[0].origin._replace(opened=(before,)))
     if not after.origin.as_stored:
         units = Units(before).by_weight.values()
         for bundle in bundles:

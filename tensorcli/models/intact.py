@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from tensorcli.bundle import Bundle
 from tensorcli.errors import about
+from tensorcli.graph.bundle import Bundle
 from tensorcli.models.lineage import Heirs, heirs_of, unmoved
 from tensorcli.models.mentions import metadata_with_new_names, new_names
 from tensorcli.models.quantised import Unit, Units, parted
@@ -33,7 +33,7 @@ def _with_whole_units(bundle: Bundle) -> Bundle:
                     _check(unit, heirs, now, picked=bool(bundle.origin.narrowed_by))
         metadata = metadata_with_new_names(bundle.metadata, stored.metadata, new_names(heirs))
         if metadata != bundle.metadata:
-            bundle = bundle.but(metadata=metadata)
+            bundle = bundle.amended(metadata=metadata)
     return bundle
 
 

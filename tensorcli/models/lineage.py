@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from tensorcli.bundle import Bundle
-from tensorcli.storage.ranges import place_of
-from tensorcli.tensor import Tensor, leaves
+from tensorcli.graph.bundle import Bundle
+from tensorcli.graph.node import leaves
+from tensorcli.graph.tensor import Tensor
+from tensorcli.storage.extents import place_of
 
 Heirs = dict[str, list[str]]
 

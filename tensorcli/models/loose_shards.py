@@ -4,14 +4,15 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
-from tensorcli.bundle import Bundle
 from tensorcli.errors import DamagedFile, TensorError, about
 from tensorcli.formats.checkpoint.finding import shards_named
 from tensorcli.formats.checkpoint.names import USUAL_STEMS, is_index, is_shard, missing_shards, naming_of
+from tensorcli.graph.bundle import Bundle
+from tensorcli.graph.node import same_tensor
+from tensorcli.graph.outcome import was_picked_from
 from tensorcli.models.folder import Model, models_at
 from tensorcli.models.lineage import as_opened, heirs_of
 from tensorcli.models.quantised import Unit, Units, parted
-from tensorcli.tensor import same_tensor
 from tensorcli.text import listed
 
 
@@ -40,7 +41,7 @@ def check_loose_shards(bundles: Sequence[Bundle]) -> None:
     for bundle in bundles:
         origin = bundle.origin
         with about(origin.path):
-            picked = origin.narrowed_by or (bundle.reported and bundle.reported.chosen is not None)
+            picked = origin.narrowed_by or was_picked_from(bundle)
             if len(origin.opened) > 1 and not picked:
                 check_all_shards(bundle, "or pick what you want of these with -t")
             for naming, (shard, *_) in _sets_of_shards(bundle).items() if not origin.as_stored else ():

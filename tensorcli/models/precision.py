@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from tensorcli.bundle import Bundle
+from tensorcli.graph.bundle import Bundle
 from tensorcli.models.config import Revision, dotted, entries, role_of
 from tensorcli.models.quantised import Units
 
@@ -56,5 +56,5 @@ def follow_dtype(revision: Revision, before: Bundle | None, after: Bundle) -> Bu
     if unnamed and "model_type" in document and len(set().union(*new.values())) > 1:
         revision.follow(("dtype",), None, new_dtype())
     if after.metadata.get("dtype") in LOADABLE and (dtype := new_dtype()):
-        return after.but(metadata={**after.metadata, "dtype": dtype})
+        return after.amended(metadata={**after.metadata, "dtype": dtype})
     return after

@@ -5,8 +5,8 @@ from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-from tensorcli.bundle import Bundle
 from tensorcli.errors import TensorError
+from tensorcli.graph.bundle import Bundle
 from tensorcli.kernel.dtypes import DType
 from tensorcli.models.schemes import SCHEMES, TELLTALES, Scheme
 from tensorcli.text import listed

@@ -5,10 +5,10 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
-from tensorcli.bundle import Bundle
 from tensorcli.errors import TensorError, about
 from tensorcli.formats.base import Sharding
 from tensorcli.formats.checkpoint.names import is_shard
+from tensorcli.graph.bundle import Bundle
 from tensorcli.models.agreement import follow_structure
 from tensorcli.models.config import CONFIG, Config, Json, Revision, entries, read_config
 from tensorcli.models.folder import Model, is_marked, model_in, model_of

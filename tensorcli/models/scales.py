@@ -7,10 +7,10 @@ from math import ceil, prod
 from typing import NamedTuple
 
 from tensorcli.errors import TensorError
+from tensorcli.graph.tensor import Tensor
 from tensorcli.kernel.layout import Shape
 from tensorcli.kernel.view import Index, without_ellipsis
 from tensorcli.models.blocks import EVERY, UNKNOWN, Block, Form
-from tensorcli.tensor import Tensor
 from tensorcli.text import tuple_text
 
 

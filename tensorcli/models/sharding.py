@@ -1,9 +1,9 @@
 """The names that a model's loader looks for, and whether it can read shards."""
 
-from tensorcli.bundle import Bundle
 from tensorcli.formats import CHECKPOINT
 from tensorcli.formats.base import Sharding
 from tensorcli.formats.checkpoint.names import USUAL_STEMS, Naming, is_index, naming_of
+from tensorcli.graph.bundle import Bundle
 from tensorcli.models.config import Json
 from tensorcli.models.folder import Model, declared_entry, models_of
 from tensorcli.models.quantised import Units

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from tensorcli.bundle import Bundle
+from tensorcli.graph.bundle import Bundle
 from tensorcli.kernel.layout import Shape
 from tensorcli.models.config import Key, Revision, contradiction, dotted, entries
 from tensorcli.text import listed, tuple_text

@@ -3,17 +3,20 @@
 from collections import Counter
 from collections.abc import Collection
 
-from tensorcli.bundle import Bundle
 from tensorcli.errors import about
+from tensorcli.graph import elementwise
+from tensorcli.graph.bundle import Bundle
+from tensorcli.graph.tensor import tensor_of
 from tensorcli.kernel.dtypes import DType, parse_dtype
 from tensorcli.models.quantised import Units, parted
 from tensorcli.ops.selection import EVERYTHING, Pick, acting_on, followers, picked, updated
-from tensorcli.tensor import Computed
 from tensorcli.text import counted, listed
 
 
-def cast(bundle: Bundle, dtype: str | DType, pick: Pick = EVERYTHING, lossy: bool = False) -> Bundle:
-    """Values are converted, and refused if they would be ruined, when the result is written or read."""
+def cast(
+    bundle: Bundle, dtype: str | DType, pick: Pick = EVERYTHING, lossy: bool = False, stage: str | None = None
+) -> Bundle:
+    """Values are converted when the result is written or read. A refusal of one then names this `stage`."""
     dtype, names, units = parse_dtype(dtype), picked(bundle, pick), Units(bundle)
     if units and pick.tensors:
         with about(bundle.origin.path):
@@ -28,14 +31,13 @@ def cast(bundle: Bundle, dtype: str | DType, pick: Pick = EVERYTHING, lossy: boo
         on_purpose = _kept_wide_on_purpose(bundle, rest, units) if dtype.bits < 32 else []
         spared["in float32, as this narrower model keeps them (pick them with -t)"] = on_purpose
     results, left = {}, {name for group in spared.values() for name in group}
-    for name in (name for name in names if name not in left):
-        with acting_on(bundle, name):
-            results[name] = tensor = bundle[name].cast(dtype, lossy)
-        if tensor is not bundle[name] and isinstance(tensor.storage, Computed):
-            tensor.storage.origin = bundle.origin.path, name
-    result = updated(bundle, results, pick).but(origin=bundle.origin._replace(cast_to=dtype))
+    with acting_on(bundle, None) as context:
+        for name in (name for name in names if name not in left):
+            context.tensor, blame = name, (bundle.origin.path, name, stage)
+            results[name] = tensor_of(elementwise.cast(bundle[name], dtype, lossy, blame))
+    result = updated(bundle, results, pick).amended(origin=bundle.origin._replace(cast_to=dtype))
     for why, group in spared.items():
-        result = result.but(
+        result = result.amended(
             note=f"left {counted(len(group), 'tensor')} {why}: {listed(group)}" if group else ""
         )
     return result
@@ -54,7 +56,8 @@ def _check_whole_units(names: Collection[str], units: Units) -> None:
 def _kept_wide_on_purpose(bundle: Bundle, names: Collection[str], units: Units) -> list[str]:
     """In a model that is mostly 16-bit or narrower, float32 is for what needs it, as a router does."""
     values = Counter[bool]()
-    for stored in bundle.origin.opened:
+    # All of the model counts, though some of it was dropped; but after a cast, it is another model.
+    for stored in (bundle,) if bundle.origin.cast_to else bundle.origin.opened:
         for name, tensor in stored.tensors.items():
             layout = tensor.layout
             if name in units.by_weight or layout.dtype.kind == "float":

@@ -3,9 +3,11 @@
 import shlex
 from collections.abc import Sequence
 
-from tensorcli.bundle import Bundle, Results
 from tensorcli.errors import Refusal, TensorError, about
 from tensorcli.formats import SERIES
+from tensorcli.graph.bundle import Bundle
+from tensorcli.graph.outcome import Outcome, marked
+from tensorcli.graph.tensor import Tensor, concatenate
 from tensorcli.models.quantised import Units
 from tensorcli.ops.convert import merged
 from tensorcli.ops.groups import new_axis, sizes_in, whole_of
@@ -14,7 +16,6 @@ from tensorcli.ops.selection import EVERYTHING, Pick, as_list, distinct, skipped
 from tensorcli.ops.share import all_identical
 from tensorcli.syntax.patterns import matches, required_matches, stars_as_words
 from tensorcli.syntax.templates import tensor_name
-from tensorcli.tensor import Tensor, concatenate
 from tensorcli.text import listed
 
 
@@ -28,7 +29,7 @@ def concat(
     if len(bundles) == 1 and first.origin.format == SERIES:
         return _joined_series(first, how, pick)
     if all(len(bundle) == 1 for bundle in bundles):
-        bundles = [bundle.holding(dict(zip(first.tensors, bundle.values())), {}) for bundle in bundles]
+        bundles = [bundle.with_tensors(dict(zip(first.tensors, bundle.values())), {}) for bundle in bundles]
     for bundle in bundles:
         if odd := set(bundle.names()) ^ set(first.names()):
             cause = f"only one of it and {first.origin.path} has the tensors {listed(sorted(odd))}"
@@ -75,7 +76,7 @@ def _joined_series(bundle: Bundle, how: Rule | Rules, pick: Pick) -> Bundle:
             [bundle[name] for name in rules], [f"{bundle.origin.path}::{n}" for n in rules], *ways
         )
     rest = {name: tensor for name, tensor in bundle.tensors.items() if name not in rules}
-    return bundle.holding({stem: whole, **rest}, {}, Results([stem], [stem] if pick.given else None))
+    return Outcome(bundle.with_tensors({stem: whole, **rest}, {}), [stem], [stem] if pick.given else None)
 
 
 def _check_replicas(bundles: Sequence[Bundle], names: Sequence[str]) -> None:
@@ -120,7 +121,7 @@ def fuse(
         used = {member for members in sets for member in members}
         units = Units(bundle).touched_by(used)
         companions = {name for unit in units.values() for name in unit.companions.values()}
-        rest = bundle.only({name for name in bundle if name not in used and name not in companions})
+        rest = bundle.restricted_to({name for name in bundle if name not in used and name not in companions})
         fused: dict[str, tuple[str, Tensor]] = {}  # by the name of its first part
         aliases = list(rest.aliases.items())
         for members, name in sets.items():
@@ -136,7 +137,7 @@ def fuse(
             fused |= Carrier(bundle).fused(sets, units, rule)
         named = [fused.get(n) or (n, rest[n]) for n in bundle if n in fused or n in rest.tensors]
         distinct([*named, *aliases], "make --as tell them apart, with the {words} of the pattern")
-    return rest.holding(dict(named), dict(aliases), Results.picked([name for name, _ in fused.values()]))
+    return marked(rest.with_tensors(dict(named), dict(aliases)), [name for name, _ in fused.values()])
 
 
 def _sets(

@@ -3,8 +3,9 @@
 import shlex
 from collections.abc import Collection, Mapping, Sequence
 
-from tensorcli.bundle import Bundle, Results
 from tensorcli.errors import TensorError, about
+from tensorcli.graph.bundle import Bundle
+from tensorcli.graph.outcome import Outcome
 from tensorcli.models.quantised import Units
 from tensorcli.ops.selection import distinct
 from tensorcli.syntax.patterns import new_names
@@ -28,7 +29,7 @@ def merge(bundles: Sequence[Bundle]) -> Bundle:
             owners[name] = bundle
     tensors = {name: tensor for bundle in bundles for name, tensor in bundle.tensors.items()}
     aliases = {alias: target for bundle in bundles for alias, target in bundle.aliases.items()}
-    return merged(bundles, bundles[0].holding(tensors, aliases))
+    return merged(bundles, bundles[0].with_tensors(tensors, aliases))
 
 
 def _ways_around_a_clash(bundle: Bundle, taken: Collection[str]) -> str:
@@ -58,7 +59,9 @@ def merged(bundles: Sequence[Bundle], contents: Bundle) -> Bundle:
     if conflicts:
         notes.append(f"the inputs' metadata differs, and the last value wins, for: {listed(conflicts)}")
     one_component = len({bundle.origin.component for bundle in bundles}) == 1
+    parts = {bundle.origin.part for bundle in bundles} - {None}
     origin = contents.origin._replace(
+        part=parts.pop() if len(parts) == 1 else None,
         sources=tuple(source for bundle in bundles for source in bundle.origin.sources),
         opened=tuple(opened for bundle in bundles for opened in bundle.origin.opened),
         component=contents.origin.component if one_component else "",
@@ -92,11 +95,11 @@ def rename(bundle: Bundle, renames: Sequence[tuple[str, str]]) -> Bundle:
         distinct(
             [*tensors, *aliases], "keep the part that differs with a {word}, as in 'old.{rest}=new.{rest}'"
         )
-    reported = bundle.reported
-    if reported:
-        chosen = reported.chosen and [new.get(name, name) for name in reported.chosen]
-        reported = Results([new.get(name, name) for name in reported.names], chosen)
-    return bundle.holding(dict(tensors), dict(aliases), reported)
+    renamed = bundle.with_tensors(dict(tensors), dict(aliases))
+    if not isinstance(bundle, Outcome):
+        return renamed
+    picked = bundle.picked and [new.get(name, name) for name in bundle.picked]
+    return Outcome(renamed, [new.get(name, name) for name in bundle.shown], picked)
 
 
 def with_metadata(bundle: Bundle, entries: Mapping[str, str], drop: Sequence[str] = ()) -> Bundle:
@@ -105,4 +108,4 @@ def with_metadata(bundle: Bundle, entries: Mapping[str, str], drop: Sequence[str
             hint = f"its keys are: {listed(bundle.metadata, 20) or 'none'}; a tie is dropped with -x"
             raise TensorError(f"there is no metadata key {listed(missing)}", hint)
     metadata = {key: value for key, value in bundle.metadata.items() if key not in drop} | dict(entries)
-    return bundle.but(metadata=metadata)
+    return bundle.amended(metadata=metadata)

@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from tensorcli.bundle import Bundle
-from tensorcli.engine import workers
-from tensorcli.engine.equality import unbroken_and_equal
-from tensorcli.engine.inputs import reading
+from tensorcli.engine.reductions.equality import unbroken_and_equal
+from tensorcli.engine.survey import survey
 from tensorcli.errors import TensorError
 from tensorcli.formats import SERIES
+from tensorcli.graph.bundle import Bundle
+from tensorcli.graph.node import View
+from tensorcli.graph.tensor import Tensor
 from tensorcli.ops.selection import EVERYTHING, Pick, picked
-from tensorcli.tensor import Tensor
 
 if TYPE_CHECKING:
-    from tensorcli.engine.difference import Difference
+    from tensorcli.engine.reductions.difference import Difference
 
 
 class Mismatch(NamedTuple):
@@ -42,11 +42,13 @@ def diff(
     if tolerance and not (tolerance[0] >= 0 and tolerance[1] >= 0):
         raise TensorError("--rtol and --atol must be 0 or more")
     pairs = _paired(a, b, pick)
-    sizes = [left.nbytes if left and right else 0 for _, left, right in pairs]
-    workers.expect(sum(sizes))
-    with reading(t for _, left, right in pairs if left and right for t in (left, right)) as checks:
-        workers.run(checks, sum(sizes))
-        found = workers.spread_by_size(lambda pair: _mismatch(*pair, tolerance), pairs, sizes)
+    found = [_other_form(*pair, by_value=bool(tolerance)) for pair in pairs]
+    alike = [(at, name, x, y) for at, (name, x, y) in enumerate(pairs) if x and y and not found[at]]
+    differences = survey(
+        lambda _, pair: _difference(*pair, tolerance=tolerance), [pair[2:] for pair in alike]
+    )
+    for (at, name, left, right), difference in zip(alike, differences):
+        found[at] = Mismatch(name, "values", left, right, difference) if difference else None
     entries = {key: (a.metadata.get(key), b.metadata.get(key)) for key in {**a.metadata, **b.metadata}}
     metadata = {key: values for key, values in entries.items() if values[0] != values[1]}
     return Comparison(len(pairs), [mismatch for mismatch in found if mismatch], metadata)
@@ -59,7 +61,7 @@ def names_of_both(a: Bundle, b: Bundle) -> Bundle:
 
 def _paired(a: Bundle, b: Bundle, pick: Pick) -> Sequence[tuple[str, Tensor | None, Tensor | None]]:
     if a.origin.format == b.origin.format == SERIES:  # their arrays meet by number, whatever their stems
-        b = b.holding({a.origin.stem + name.removeprefix(b.origin.stem): b[name] for name in b}, {})
+        b = b.with_tensors({a.origin.stem + name.removeprefix(b.origin.stem): b[name] for name in b}, {})
     names = picked(names_of_both(a, b), pick)
     left, right = ([name for name in names if name in bundle] for bundle in (a, b))
     if len(a) == 1 or len(b) == 1:  # a one-tensor source needs no name to be found by
@@ -71,18 +73,21 @@ def _paired(a: Bundle, b: Bundle, pick: Pick) -> Sequence[tuple[str, Tensor | No
     return [(name, a.get(name), b.get(name)) for name in names]
 
 
-def _mismatch(
-    name: str, a: Tensor | None, b: Tensor | None, tolerance: tuple[float, float] | None
-) -> Mismatch | None:
+def _other_form(name: str, a: Tensor | None, b: Tensor | None, by_value: bool) -> Mismatch | None:
     if a is None or b is None:
         return Mismatch(name, "only_in_b" if a is None else "only_in_a", a, b)
     if a.shape != b.shape:
         return Mismatch(name, "shape", a, b)
-    if a.dtype.little() != b.dtype.little() and (not tolerance or "opaque" in (a.dtype.kind, b.dtype.kind)):
+    if a.dtype.little() != b.dtype.little() and (not by_value or "opaque" in (a.dtype.kind, b.dtype.kind)):
         return Mismatch(name, "dtype", a, b)
+    return None
+
+
+def _difference(*pair: View, tolerance: tuple[float, float] | None) -> "Difference | None":
+    a, b = pair
     if unbroken_and_equal(a, b):
         return None
-    from tensorcli.engine.difference import Tolerance, compare
+    from tensorcli.engine.reductions.difference import Tolerance, compare
 
     difference = compare(a, b, Tolerance(*tolerance) if tolerance else None)
-    return Mismatch(name, "values", a, b, difference) if difference.differing else None
+    return difference if difference.differing else None

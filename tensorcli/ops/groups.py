@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from itertools import chain
 
 from tensorcli.errors import TensorError
+from tensorcli.graph.tensor import Tensor, concatenate
 from tensorcli.kernel.layout import check_axis
 from tensorcli.kernel.split import check_units
 from tensorcli.kernel.view import Index
 from tensorcli.ops.rules import Rule
-from tensorcli.tensor import Tensor, concatenate
 from tensorcli.text import tuple_text
 
 Sizes = Sequence[Sequence[int]]
@@ -17,6 +17,10 @@ Sizes = Sequence[Sequence[int]]
 def parts_of(tensor: Tensor, axis: int, sizes: Sizes) -> list[Tensor]:
     if len(sizes) == 1:
         return tensor.split(axis, sections=sizes[0])
+    if _all_alike(sizes):  # the groups are then an axis of their own, however many they are
+        grouped = _regrouped(tensor, axis, 1, (len(sizes), sum(sizes[0])))
+        parts = zip(grouped.split(axis + 1, sections=sizes[0]), part_lengths(sizes))
+        return [_regrouped(part, axis, 2, (length,)) for part, length in parts]
     groups = tensor.split(axis, sections=[sum(shares) for shares in sizes])
     pieces = [group.split(axis, sections=shares) for group, shares in zip(groups, sizes)]
     return [concatenate(one_of_each, axis) for one_of_each in zip(*pieces)]
@@ -24,8 +28,20 @@ def parts_of(tensor: Tensor, axis: int, sizes: Sizes) -> list[Tensor]:
 
 def whole_of(parts: Sequence[Tensor], axis: int, sizes: Sizes) -> Tensor:
     """The inverse of `parts_of`."""
+    if _all_alike(sizes):
+        grouped = [_regrouped(part, axis, 1, (len(sizes), share)) for part, share in zip(parts, sizes[0])]
+        return _regrouped(concatenate(grouped, axis + 1), axis, 2, (sum(part_lengths(sizes)),))
     pieces = [part.split(axis, sections=shares) for part, shares in zip(parts, zip(*sizes))]
     return concatenate(list(chain(*zip(*pieces))), axis)
+
+
+def _all_alike(sizes: Sizes) -> bool:
+    return all(shares == sizes[0] for shares in sizes)
+
+
+def _regrouped(tensor: Tensor, axis: int, count: int, sizes: Sequence[int]) -> Tensor:
+    """With those sizes in place of `count` axes."""
+    return tensor.reshape((*tensor.shape[:axis], *sizes, *tensor.shape[axis + count :]))
 
 
 def part_lengths(sizes: Sizes) -> list[int]:

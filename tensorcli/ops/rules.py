@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tensorcli import limits
-from tensorcli.bundle import Bundle
 from tensorcli.errors import TensorError, about
+from tensorcli.graph.bundle import Bundle
 from tensorcli.kernel.integers import integer, integers
 from tensorcli.kernel.split import equal_sizes, section_sizes
 from tensorcli.ops.selection import Pick, as_list, picked, skipped
@@ -47,7 +47,8 @@ class Rule(NamedTuple):
         groups = self.group_sizes(length)
         limits.PARTS.check(num)
         limits.TENSORS.check(len(groups) * num)
-        return [equal_sizes(size, num, self.uneven, self.unit) for size in groups]
+        by_size = {size: equal_sizes(size, num, self.uneven, self.unit) for size in dict.fromkeys(groups)}
+        return [by_size[size] for size in groups]
 
 
 Rules = Sequence[tuple[str, Rule]]  # a pattern, and the rule for what it matches

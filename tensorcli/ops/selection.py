@@ -5,11 +5,12 @@ from types import TracebackType
 from typing import NamedTuple, TypeVar
 
 from tensorcli import limits
-from tensorcli.bundle import Bundle, Results
 from tensorcli.errors import Refusal, TensorError, about
+from tensorcli.graph.bundle import Bundle
+from tensorcli.graph.outcome import Outcome, marked
+from tensorcli.graph.tensor import Tensor
 from tensorcli.models.quantised import Unit, Units
 from tensorcli.syntax.patterns import NO_CAPTURES, Captures, matches, required_matches
-from tensorcli.tensor import Tensor
 from tensorcli.text import counted, listed
 
 T = TypeVar("T")
@@ -39,7 +40,7 @@ class acting_on(about):
 
     __slots__ = ("several",)
 
-    def __init__(self, bundle: Bundle, name: str) -> None:
+    def __init__(self, bundle: Bundle, name: str | None) -> None:
         super().__init__(bundle.origin.path, name)
         self.several = len(bundle.tensors) > 1
 
@@ -89,7 +90,7 @@ def taken(bundle: Bundle, pick: Pick) -> Bundle:
     names, units = picked(bundle, pick), Units(bundle).by_weight
     weights = [units[name] for name in (*names, *followers(bundle, names, pick)) if name in units]
     names |= {name: NO_CAPTURES for unit in weights for name in unit.companions.values()}
-    kept = bundle.only({*names, *followers(bundle, names, pick)}, Results.picked(names))
+    kept = marked(bundle.restricted_to({*names, *followers(bundle, names, pick)}), names)
     return kept.narrowed_by("-t or --skip, in convert") if len(kept) < len(bundle) else kept
 
 
@@ -140,7 +141,7 @@ def picks_for(bundles: Sequence[Bundle], pick: Pick) -> list[Pick | None]:
 
 
 def untouched(bundle: Bundle) -> Bundle:
-    return bundle.holding(bundle.tensors, bundle.aliases, Results.picked(()))
+    return marked(bundle, ())
 
 
 def _all_in_one(bundles: Sequence[Bundle]) -> Bundle:
@@ -151,12 +152,12 @@ def _all_in_one(bundles: Sequence[Bundle]) -> Bundle:
     return Bundle(tensors, aliases=aliases, origin=origin)
 
 
-def looking_at(bundles: Sequence[Bundle], pick: Pick) -> list[Bundle]:
-    """Each bundle whole, with what is picked in it as its results."""
+def mark_picked(bundles: Sequence[Bundle], pick: Pick) -> list[Bundle]:
+    """Each bundle whole, with what is picked in it marked."""
     if not pick.given or not bundles:
         return list(bundles)
     names = picked(_all_in_one(bundles), pick)
-    return [b.holding(b.tensors, b.aliases, Results.picked([n for n in b if n in names])) for b in bundles]
+    return [marked(b, [name for name in b if name in names]) for b in bundles]
 
 
 def excluding(bundles: Sequence[Bundle], patterns: Sequence[str]) -> list[Bundle]:
@@ -168,14 +169,15 @@ def excluding(bundles: Sequence[Bundle], patterns: Sequence[str]) -> list[Bundle
         with about(everything.origin.path):
             raise TensorError(f"-x drops every tensor ({counted(len(dropped), 'name')})")
     return [
-        b if dropped.isdisjoint(b) else b.only({name for name in b if name not in dropped}) for b in bundles
+        b if dropped.isdisjoint(b) else b.restricted_to({name for name in b if name not in dropped})
+        for b in bundles
     ]
 
 
-def _reported(new: list[str], bundle: Bundle, changed: Collection[str], pick: Pick) -> Results:
+def _outcome(after: Bundle, new: list[str], before: Bundle, changed: Collection[str], pick: Pick) -> Outcome:
     if not pick.given:
-        return Results(new, None)
-    return Results(new, [*new, *(name for name in picked(bundle, pick) if name not in changed)])
+        return Outcome(after, new, None)
+    return Outcome(after, new, [*new, *(name for name in picked(before, pick) if name not in changed)])
 
 
 def replaced(
@@ -197,15 +199,15 @@ def replaced(
             aliases.append((name, target))
     with about(bundle.origin.path):
         distinct([*tensors, *aliases], "make --as tell them apart, with {name} and {part}")
-    reported = _reported([new for named in results.values() for new, _ in named], bundle, results, pick)
-    return bundle.holding(dict(tensors), dict(aliases), reported)
+    names = [new for named in results.values() for new, _ in named]
+    return _outcome(bundle.with_tensors(dict(tensors), dict(aliases)), names, bundle, results, pick)
 
 
 def updated(bundle: Bundle, results: Mapping[str, Tensor], pick: Pick) -> Bundle:
     """Results under the names that they had."""
     if not bundle.aliases:  # nothing else can move, and this is most of the time for many small tensors
-        return bundle.holding(
-            {**bundle.tensors, **results}, {}, _reported(list(results), bundle, results, pick)
+        return _outcome(
+            bundle.with_tensors({**bundle.tensors, **results}, {}), list(results), bundle, results, pick
         )
     following = {alias: [alias] for alias in followers(bundle, results, pick)}
     return replaced(bundle, {name: [(name, tensor)] for name, tensor in results.items()}, following, pick)

@@ -5,17 +5,18 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from tensorcli.bundle import Bundle, Results
-from tensorcli.engine import workers
-from tensorcli.engine.equality import identical, sample
-from tensorcli.engine.inputs import reading
+from tensorcli.engine.reading import keep_pipes
+from tensorcli.engine.reductions.equality import identical, sample
+from tensorcli.engine.survey import survey
 from tensorcli.errors import TensorError, about
+from tensorcli.graph.bundle import Bundle
+from tensorcli.graph.outcome import marked, shown_in
+from tensorcli.graph.tensor import Tensor
 from tensorcli.kernel.share import share_buffer, share_data
 from tensorcli.models.quantised import Units, parted
 from tensorcli.ops.hash import digests
 from tensorcli.ops.selection import EVERYTHING, Pick, followers, picked
 from tensorcli.syntax.patterns import new_names, required_matches
-from tensorcli.tensor import Tensor
 from tensorcli.text import listed
 
 
@@ -26,11 +27,8 @@ class Sharing(NamedTuple):
 
 
 def all_identical(pairs: Sequence[tuple[Tensor, Tensor]]) -> list[bool]:
-    sizes = [a.nbytes for a, _ in pairs]
-    workers.expect(sum(sizes))
-    with reading(tensor for pair in pairs for tensor in pair) as checks:
-        workers.run(checks, sum(sizes))
-        return workers.spread_by_size(lambda pair: identical(*pair), pairs, sizes)
+    keep_pipes(chain.from_iterable(pairs))
+    return survey(lambda _, pair: identical(*pair), pairs)
 
 
 def sharing_storage(bundle: Bundle) -> list[list[str]]:
@@ -45,6 +43,7 @@ def _duplicates(tensors: Mapping[str, Tensor]) -> list[list[str]]:
 
     groups = _alike([name for name in tensors if tensors[name].nbytes], form)
     suspects: list[str] = []
+    keep_pipes(tensors[name] for names in groups for name in names)
     for names in groups:
         samples = {name: sample(tensors[name]) for name in names}
         suspects += names if None in samples.values() else chain.from_iterable(_alike(names, samples.get))
@@ -116,12 +115,12 @@ def _tie(bundle: Bundle, new: str, old: str, keep_shape: bool, discard: bool) ->
             raise TensorError(cause, "add --discard if that is what you want")
     if shared.shape != giver.shape:
         loose = bundle.untied({new} & bundle.aliases.keys())
-        tied = loose.holding({**loose.tensors, new: shared}, loose.aliases)
+        tied = loose.with_tensors({**loose.tensors, new: shared}, loose.aliases)
     else:
         tied = _tied(bundle, {new: old})
-    named = {*bundle.results(), new} - bundle.tensors.keys() | {new}
+    named = {*shown_in(bundle), new} - bundle.tensors.keys() | {new}
     names = [name for name in tied if name in tied.tensors or name in named]
-    return tied.holding(tied.tensors, tied.aliases, Results.picked(names))
+    return marked(tied, names)
 
 
 def _loses_nothing(before: Tensor, after: Tensor) -> bool:
@@ -132,14 +131,14 @@ def _loses_nothing(before: Tensor, after: Tensor) -> bool:
 def _tied(bundle: Bundle, ties: Mapping[str, str]) -> Bundle:
     tensors = {name: tensor for name, tensor in bundle.tensors.items() if name not in ties}
     aliases = {alias: ties.get(target, target) for alias, target in bundle.aliases.items()}
-    return bundle.holding(tensors, {**aliases, **ties})
+    return bundle.with_tensors(tensors, {**aliases, **ties})
 
 
 def dedupe(bundle: Bundle, pick: Pick = EVERYTHING) -> Bundle:
     """Tie the picked tensors that have equal dtype, shape and bytes. The first of each group stays."""
     groups = _duplicates({name: bundle[name] for name in picked(bundle, pick) if name in bundle.tensors})
     tied = _tied(bundle, {name: first for first, *others in groups for name in others})
-    return tied if groups else tied.but(note="no two of the picked tensors are identical")
+    return tied if groups else tied.amended(note="no two of the picked tensors are identical")
 
 
 def untie(bundle: Bundle, pick: Pick = EVERYTHING) -> Bundle:

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from tensorcli import limits
-from tensorcli.bundle import Bundle
 from tensorcli.errors import TensorError, about
+from tensorcli.graph.bundle import Bundle
+from tensorcli.graph.tensor import Tensor
 from tensorcli.kernel import split as kernel
 from tensorcli.kernel.integers import integer
 from tensorcli.kernel.layout import check_axis
@@ -16,7 +17,6 @@ from tensorcli.ops.selection import EVERYTHING, Pick, acting_on, as_list, follow
 from tensorcli.syntax.numbers import parse_shares
 from tensorcli.syntax.patterns import Captures, matches
 from tensorcli.syntax.templates import Part, fields_in, tensor_name
-from tensorcli.tensor import Tensor
 from tensorcli.text import listed
 
 
@@ -84,11 +84,8 @@ class Pieces(NamedTuple):
     def as_bundles(self, template: str | None = None) -> list[Bundle]:
         """A bundle for each part. Tensors keep their names, unless a template renames them."""
         limits.TENSORS.check(len(self.parts) * len(self.bundle))
-        bundles = []
-        for part in self.parts:
-            bundles.append(self._gathered([part], template or "{name}"))
-            bundles[-1].part = part
-        return bundles
+        each = ((part, self._gathered([part], template or "{name}")) for part in self.parts)
+        return [bundle.amended(origin=bundle.origin._replace(part=part)) for part, bundle in each]
 
     def as_tensors(self, template: str | None = None) -> Bundle:
         """One bundle, in which each tensor gives way to its parts."""
@@ -157,7 +154,7 @@ def split(bundle: Bundle, cut: Cut, how: Rule | Rules = Rule(), pick: Pick = EVE
     parts = [Part(number, total, cut.into[number] if cut.into else None) for number in range(total)]
     companions = {name: (unit, role) for unit in units.values() for role, name in unit.companions.items()}
     empty = any(not part.nbytes for name, each in tensors.items() if bundle[name].nbytes for part in each)
-    bundle = bundle.but(note="some parts are empty" * empty)
+    bundle = bundle.amended(note="some parts are empty" * empty)
     return Pieces(bundle, pick, parts, tensors, captures, lengths, companions)
 
 

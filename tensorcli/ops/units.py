@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from itertools import chain, islice
 
-from tensorcli.bundle import Bundle
 from tensorcli.errors import about
+from tensorcli.graph.bundle import Bundle
+from tensorcli.graph.tensor import Tensor, concatenate
 from tensorcli.kernel.layout import Shape
 from tensorcli.models.blocks import EVERY, forms_of, stated_blocks
 from tensorcli.models.quantised import Unit, parted
@@ -14,7 +15,6 @@ from tensorcli.ops.groups import Sizes, new_axis, part_lengths, parts_of, sizes_
 from tensorcli.ops.rules import Rule
 from tensorcli.ops.share import all_identical
 from tensorcli.syntax.numbers import parse_index, parse_integers
-from tensorcli.tensor import Tensor, concatenate
 
 
 class Carrier:

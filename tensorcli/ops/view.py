@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tensorcli.bundle import Bundle
 from tensorcli.errors import Refusal, TensorError, about
+from tensorcli.graph.bundle import Bundle
+from tensorcli.graph.tensor import Tensor
 from tensorcli.kernel.dtypes import parse_dtype
 from tensorcli.models.quantised import Unit
 from tensorcli.ops.selection import EVERYTHING, Pick, acting_on, picked, updated, with_units
 from tensorcli.syntax.numbers import parse_index, parse_integers
-from tensorcli.tensor import Tensor
 
 
 class Step(NamedTuple):
@@ -43,6 +43,14 @@ def trace(tensor: Tensor, steps: Sequence[Step]) -> list[Tensor]:
             raise TensorError(f"'{step.name}' is not a step", f"the steps are {', '.join(_STEPS)}")
         trail.append(_STEPS[step.name](trail[-1], step.argument or ""))
     return trail
+
+
+def rows_needed(steps: Sequence[Step]) -> int | None:
+    """How many of a tensor's first rows are enough, if the steps start by leaving out the rest."""
+    first, *_ = (*parse_index(steps[0].argument or ""), ...) if steps and steps[0].name == "slice" else [...]
+    if isinstance(first, slice) and first.stop and min(first.start or 0, first.stop, first.step or 1) >= 0:
+        return int(first.stop)
+    return first + 1 if isinstance(first, int) and first >= 0 else None
 
 
 def moves_items(steps: Sequence[Step]) -> bool:

@@ -10,12 +10,12 @@ from threading import Event, Thread
 from typing import Any, NamedTuple
 
 from tensorcli.engine import workers
-from tensorcli.engine.inputs import sources_of
+from tensorcli.engine.reading import sources_of
 from tensorcli.errors import TensorError, about, missing_extra
+from tensorcli.graph.pushdown import pushed
 from tensorcli.outputs.fill import fill_files
 from tensorcli.outputs.plan import Output
 from tensorcli.outputs.temporary import Temporaries, create, remove_files
-from tensorcli.storage.sources import Scratch
 
 _SHARED = (
     "every worker needs the inputs and the output folder at the same paths, "
@@ -41,7 +41,8 @@ def fill_on(executor: Executor, files: Sequence[tuple[Output, str]]) -> int:
     with _clearing_up([path for _, path in files]) as futures:
         try:
             for output, path in files:
-                futures[executor.submit(_fill_one, output, os.path.abspath(path))] = output
+                shallow = output.with_views(map(pushed, output.views()))  # or it may be too deep to pickle
+                futures[executor.submit(_fill_one, shallow, os.path.abspath(path))] = output
             for future in as_completed(futures):
                 future.result()
                 workers.advance(futures[future].nbytes)
@@ -78,7 +79,7 @@ def _attempts(paths: Sequence[str]) -> list[str]:
 
 
 def _check_reachable(output: Output) -> None:
-    if any(isinstance(source, Scratch) for source in sources_of(output.tensors())):
+    if any(source.piped for source in sources_of(output.views())):
         raise TensorError("workers cannot read what came through a pipe", "save it to a shared file first")
 
 

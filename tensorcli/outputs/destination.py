@@ -6,9 +6,10 @@ from functools import cache, partial
 from typing import Literal, NamedTuple
 
 from tensorcli import formats
-from tensorcli.bundle import Bundle
 from tensorcli.errors import TensorError, about
 from tensorcli.formats.base import Format
+from tensorcli.graph.bundle import Bundle
+from tensorcli.graph.outcome import picked_in
 from tensorcli.storage.locations import folder_of, is_url, stem_of_folder
 from tensorcli.storage.sources import File
 from tensorcli.syntax.templates import Part, check_path, fields_in, file_safe, fill
@@ -42,7 +43,8 @@ class Place(NamedTuple):
 
     def is_part(self, digits: str) -> bool:
         """Whether this split numbers a part so. With --part, other tasks write the parts that this skips."""
-        number, total = int(digits), self.bundle.part.total if self.bundle.part else 0
+        part = self.bundle.origin.part
+        number, total = int(digits), part.total if part else 0
         return number < total and format(Part(number, total), self.number_spec) == digits
 
 
@@ -53,7 +55,7 @@ def places(bundles: Iterable[Bundle], destination: Destination) -> Iterator[tupl
             if destination.path is None:
                 found = [_in_place(bundle, destination)]
             else:
-                found = list(_filled(bundle, *resolve(bundle.origin.format, bundle.part is not None)))
+                found = list(_filled(bundle, *resolve(bundle.origin.format, bundle.origin.part is not None)))
         yield from ((bundle, place) for place in found)
 
 
@@ -62,7 +64,7 @@ def _filled(bundle: Bundle, template: str, format: Format) -> Iterator[Place]:
     stem = stem_of_folder(origin.folder) if origin.folder and format.folder else origin.stem
     values: dict[str, str | Part] = {"stem": file_safe(stem)}
     numbers: dict[str, str] = {}
-    if part := bundle.part:
+    if part := bundle.origin.part:
         values |= part._replace(label=part.label and file_safe(part.label)).fields()
         numbers = dict.fromkeys(fields_in(template).keys() & ({"i"} if part.label else {"i", "part"}), "\0")
     spec = next((spec for field, spec in fields_in(template).items() if field in numbers), "")
@@ -73,10 +75,10 @@ def _filled(bundle: Bundle, template: str, format: Format) -> Iterator[Place]:
 
 
 def _one_by_one(bundle: Bundle) -> Iterator[tuple[str, Bundle]]:
-    chosen = bundle.chosen()
+    picked = picked_in(bundle)
     for name in bundle:
-        if name in chosen or bundle.aliases.get(name) in chosen:
-            yield name, bundle.holding({name: bundle[name]}, {})
+        if name in picked or bundle.aliases.get(name) in picked:
+            yield name, bundle.with_tensors({name: bundle[name]}, {})
 
 
 def _resolve(destination: Destination, source_format: str, in_parts: bool) -> tuple[str, Format]:

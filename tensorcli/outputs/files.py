@@ -4,11 +4,13 @@ import os
 import stat
 
 from tensorcli import formats
-from tensorcli.bundle import Bundle
-from tensorcli.engine.inputs import sources_of
+from tensorcli.engine.reading import sources_of
 from tensorcli.engine.streams import chunks
 from tensorcli.errors import TensorError, about
 from tensorcli.formats.base import FileSet, Request
+from tensorcli.formats.kinds import kind_of
+from tensorcli.graph.bundle import Bundle
+from tensorcli.graph.outcome import picked_in, was_picked_from
 from tensorcli.outputs.destination import Destination, Place, is_stream
 from tensorcli.outputs.fit import fit
 from tensorcli.outputs.patch import as_patch
@@ -34,7 +36,9 @@ def file_output(place: Place, plan: Plan, may_patch: bool = True) -> Output:
     contents = format.encode(bundle, request)
     assert not isinstance(contents, FileSet)
     viewed = sum(tensor.nbytes for tensor in bundle.tensors.values()) if format.holds_views else 0
-    return Output(place.path, contents, existing, existing, stream, viewed)
+    return Output(
+        place.path, contents, existing, existing, stream, viewed, states_its_length=format.states_its_length
+    )
 
 
 def request_for(path: str | None, destination: Destination) -> Request:
@@ -42,7 +46,7 @@ def request_for(path: str | None, destination: Destination) -> Request:
 
 
 def fitted(place: Place, plan: Plan) -> Bundle:
-    tensors = place.bundle.chosen() if place.format.one_tensor else place.bundle.tensors
+    tensors = picked_in(place.bundle) if place.format.one_tensor else place.bundle.tensors
     plan.inputs.update(dict.fromkeys(sources_of(tensors.values())))
     return fit(place.bundle, place.format, plan.notes)
 
@@ -71,9 +75,9 @@ def status_of(path: str) -> os.stat_result | None:
 
 def check_twin(place: Place, same_format: bool, plan: Plan) -> None:
     bundle = place.bundle
-    if bundle.kind != "dense":
+    if kind_of(bundle) != "dense":
         fit(bundle, place.format, plan.notes)  # if the kind would be lost, that is the better message
-    if not same_format or not bundle.pristine:
+    if not same_format or not bundle.as_opened or was_picked_from(bundle):
         raise TensorError(
             f"share gives a whole {bundle.origin.format} file a second name, and never copies; "
             "this output would hold other bytes",

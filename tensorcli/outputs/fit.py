@@ -2,13 +2,15 @@
 
 import shlex
 
-from tensorcli.bundle import KINDS, Bundle
 from tensorcli.errors import TensorError, about
 from tensorcli.formats import SERIES
 from tensorcli.formats.base import Format
+from tensorcli.formats.kinds import KINDS, kind_of
+from tensorcli.graph.bundle import Bundle
+from tensorcli.graph.outcome import picked_in
+from tensorcli.graph.tensor import Tensor
 from tensorcli.kernel.dtypes import SAFETENSORS_NAMES
 from tensorcli.models.quantised import Units
-from tensorcli.tensor import Tensor
 from tensorcli.text import listed
 
 
@@ -16,14 +18,14 @@ def fit(bundle: Bundle, format: Format, notes: list[str]) -> Bundle:
     """What the format will be given. Whatever that changes is added to `notes`."""
     if format.one_tensor and not (format.kinds and bundle.metadata.get("kind") in KINDS):
         bundle = _the_one_tensor(bundle, format)
-    if bundle.kind != "dense" and not format.kinds:
+    if kind_of(bundle) != "dense" and not format.kinds:
         raise _cannot_hold_kind(bundle, format)
     if copied := [alias for alias in bundle.aliases if not format.holds_alias(alias, bundle)]:
         notes.append(
             f"{format.name} cannot hold these ties, so each is a tensor of its own: {listed(copied)}"
         )
         bundle = bundle.untied(set(copied))
-    if bundle.metadata and not format.metadata and bundle.kind == "dense":
+    if bundle.metadata and not format.metadata and kind_of(bundle) == "dense":
         notes.append(f"{format.name} holds no metadata, so this is left out: {listed(bundle.metadata)}")
 
     swapped = {}
@@ -37,16 +39,16 @@ def fit(bundle: Bundle, format: Format, notes: list[str]) -> Bundle:
     if not swapped:
         return bundle
     notes.append(f"big-endian data is written to {format.name} as little-endian, with the same values")
-    return bundle.holding({**bundle.tensors, **swapped}, bundle.aliases)
+    return bundle.with_tensors({**bundle.tensors, **swapped}, bundle.aliases)
 
 
 def _the_one_tensor(bundle: Bundle, format: Format) -> Bundle:
     if len(bundle) == 1:
         return bundle
-    picked = bundle.chosen()
+    picked = picked_in(bundle)
     if len(picked) == 1:
-        return bundle.holding(picked, {})
-    if bundle.kind != "dense":
+        return bundle.with_tensors(picked, {})
+    if kind_of(bundle) != "dense":
         raise _cannot_hold_kind(bundle, format)
     unit_hint = "; --as-stored takes a quantised weight without its scales" if Units(bundle) else ""
     joining = "join them with concat; " if bundle.origin.format == SERIES else ""
@@ -59,7 +61,7 @@ def _the_one_tensor(bundle: Bundle, format: Format) -> Bundle:
 
 def _cannot_hold_kind(bundle: Bundle, format: Format) -> TensorError:
     return TensorError(
-        f"{format.name} cannot hold a {bundle.kind} tensor ({listed(bundle)})",
+        f"{format.name} cannot hold a {kind_of(bundle)} tensor ({listed(bundle)})",
         "write .safetensors, .tview or .pdtensor; or take the values alone, with -t value",
     )
 

@@ -7,6 +7,7 @@ from functools import partial
 
 from tensorcli.errors import TensorError, about
 from tensorcli.formats.base import FileSet
+from tensorcli.graph.node import bytes_of
 from tensorcli.models.in_place import upkeep_for
 from tensorcli.models.leftovers import leftovers
 from tensorcli.models.saving import Saved, Saver, Wishes
@@ -22,9 +23,8 @@ from tensorcli.outputs.files import (
     twin_of,
 )
 from tensorcli.outputs.plan import Contents, Group, Output, Plan
-from tensorcli.storage.ranges import Extent
+from tensorcli.storage.extents import Extent
 from tensorcli.storage.sources import File, Source
-from tensorcli.tensor import bytes_of
 from tensorcli.text import listed
 
 Planned = dict[Place, list[Output]]

@@ -10,7 +10,7 @@ from tensorcli.formats.base import Segment
 from tensorcli.outputs.plan import Patch
 from tensorcli.outputs.transaction import Transaction
 from tensorcli.storage import system
-from tensorcli.storage.ranges import Extent
+from tensorcli.storage.extents import Extent
 from tensorcli.storage.sources import File, Source
 
 SECTOR = 512  # a disk writes this much whole or not at all

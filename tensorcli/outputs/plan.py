@@ -1,14 +1,14 @@
 """A plan is plain data: every file to write, and what goes in it."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from tensorcli.bundle import Bundle
 from tensorcli.formats.base import Archive, Segment
+from tensorcli.graph.bundle import Bundle
+from tensorcli.graph.node import View
 from tensorcli.outputs.destination import Destination, Place
 from tensorcli.storage.sources import File, Source
-from tensorcli.tensor import Tensor
 
 
 class Twin(NamedTuple):
@@ -37,14 +37,26 @@ class Output(NamedTuple):
     stream: bool = False
     viewed_bytes: int = 0  # for a view file: the data that it points at
     mode: int = 0o666  # of a new file, before the umask
+    states_its_length: bool = True  # no reader takes it if it is cut short
 
     def segments(self) -> list[Segment]:
         if isinstance(self.contents, Archive):
             return [segment for member in self.contents.members.values() for segment in member]
         return self.contents if isinstance(self.contents, list) else []
 
-    def tensors(self) -> list[Tensor]:
-        return [segment for segment in self.segments() if isinstance(segment, Tensor)]
+    def views(self) -> list[View]:
+        return [segment for segment in self.segments() if isinstance(segment, View)]
+
+    def with_views(self, views: Iterable[View]) -> "Output":
+        """Others in place of its own, in their order."""
+        rest, contents = iter(views), self.contents
+
+        def replaced(segments: list[Segment]) -> list[Segment]:
+            return [segment if isinstance(segment, bytes) else next(rest) for segment in segments]
+
+        if isinstance(contents, Archive):
+            contents = contents._replace(members={name: replaced(s) for name, s in contents.members.items()})
+        return self._replace(contents=replaced(contents) if isinstance(contents, list) else contents)
 
     @property
     def nbytes(self) -> int:

@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
+from tensorcli.graph.tensor import Tensor
 from tensorcli.render import console
 from tensorcli.render.console import Line
 from tensorcli.render.layouts import DTYPE, NAME, SHAPE, folded
 from tensorcli.render.records import Fields
 from tensorcli.render.table import Column, table
-from tensorcli.tensor import Tensor
 from tensorcli.text import counted, shortened, size_text, tuple_text
 
 if TYPE_CHECKING:
-    from tensorcli.engine.summary import Stats
+    from tensorcli.engine.reductions.summary import Stats
     from tensorcli.ops.diff import Comparison, Mismatch
     from tensorcli.ops.share import Sharing
 

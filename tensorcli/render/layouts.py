@@ -5,14 +5,17 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
-from tensorcli.bundle import Bundle
+from tensorcli.formats.kinds import kind_of
+from tensorcli.graph.bundle import Bundle
+from tensorcli.graph.node import Node
+from tensorcli.graph.outcome import shown_in
+from tensorcli.graph.tensor import Tensor
 from tensorcli.kernel.layout import Layout
 from tensorcli.render import console
 from tensorcli.render.console import Line
 from tensorcli.render.table import Column, table
-from tensorcli.storage.ranges import Storage
-from tensorcli.syntax import ranges
-from tensorcli.tensor import Computed, Tensor
+from tensorcli.storage.extents import Storage
+from tensorcli.syntax import braces
 from tensorcli.text import counted, listed, shortened, size_text, tuple_text
 
 Row = tuple[str, Tensor]
@@ -40,7 +43,7 @@ def layout_table(rows: Sequence[Row], fold: bool = False) -> Iterator[Line]:
         return
     # A storage's label is too long for a terminal, so those that matter get a number, explained below.
     users = Counter(tensor.storage for _, tensor in rows)
-    marked = [storage for storage, count in users.items() if count > 1 or isinstance(storage, Computed)]
+    marked = [storage for storage, count in users.items() if count > 1 or isinstance(storage, Node)]
     marks = {storage: f"#{number}" for number, storage in enumerate(marked, 1)}
     columns = [NAME, *_LAYOUT, Column("contig"), Column("store", style="magenta")]
     cells = [(name, *_cells(t.layout), marks.get(t.storage, "")) for name, t in rows]
@@ -52,9 +55,7 @@ def layout_table(rows: Sequence[Row], fold: bool = False) -> Iterator[Line]:
 
 
 def short_label(storage: Storage) -> str:
-    return (
-        "new bytes, made when written" if isinstance(storage, Computed) else storage.label.rpartition("/")[2]
-    )
+    return "new bytes, made when written" if isinstance(storage, Node) else storage.label.rpartition("/")[2]
 
 
 def folded(rows: Sequence[tuple[str, ...]]) -> list[tuple[str, ...]]:
@@ -70,7 +71,7 @@ def folded(rows: Sequence[tuple[str, ...]]) -> list[tuple[str, ...]]:
             masked = (*pieces[:at], "", *pieces[at + 1 :]) if at < len(pieces) else pieces
             groups[masked, rest] += map(int, pieces[at : at + 1])
         split = [
-            ((*pieces[:at], ranges.spelt(numbers), *pieces[at + 1 :]) if numbers else pieces, rest)
+            ((*pieces[:at], braces.spelt(numbers), *pieces[at + 1 :]) if numbers else pieces, rest)
             for (pieces, rest), numbers in groups.items()
         ]
     return [("".join(pieces), *rest) for pieces, rest in split]
@@ -78,7 +79,7 @@ def folded(rows: Sequence[tuple[str, ...]]) -> list[tuple[str, ...]]:
 
 def title(bundle: Bundle) -> Line:
     origin = bundle.origin
-    facts = [origin.format, *([] if bundle.kind == "dense" else [bundle.kind])]
+    facts = [origin.format, *([] if kind_of(bundle) == "dense" else [kind_of(bundle)])]
     facts += [counted(len(origin.sources), "file")] * (len(origin.sources) > 1)
     return [(origin.path, "bold"), (f"  {', '.join(facts)}", "dim")]
 
@@ -89,7 +90,7 @@ def ties(bundle: Bundle) -> Iterator[Line]:
 
 def summary(bundle: Bundle, full: bool) -> Iterator[Line]:
     """What `info` adds below the table: totals, ties, metadata and misalignment."""
-    tensors = bundle.results()
+    tensors = shown_in(bundle)
     layouts = Counter(tensor.layout for tensor in tensors.values())
     totals: dict[str, Counter[str]] = defaultdict(Counter)
     for layout, count in layouts.items():

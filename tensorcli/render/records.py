@@ -8,10 +8,12 @@ from functools import lru_cache
 from itertools import islice
 from json.encoder import encode_basestring_ascii as quoted
 
-from tensorcli.bundle import Bundle
 from tensorcli.errors import TensorError, about
+from tensorcli.formats.kinds import kind_of
+from tensorcli.graph.bundle import Bundle
+from tensorcli.graph.outcome import shown_in
+from tensorcli.graph.tensor import Tensor
 from tensorcli.kernel.layout import Layout
-from tensorcli.tensor import Tensor
 from tensorcli.text import nearest, printable
 
 Fields = Mapping[str, object]
@@ -68,7 +70,7 @@ def _tensor_json(entry: Entry) -> str:
 
 def _head(bundle: Bundle) -> Fields:
     origin = bundle.origin
-    described = {"path": origin.path, "format": origin.format, "kind": bundle.kind}
+    described = {"path": origin.path, "format": origin.format, "kind": kind_of(bundle)}
     return {**described, "metadata": bundle.metadata, "aliases": bundle.aliases, "written": []}
 
 
@@ -79,7 +81,7 @@ def _opening(bundle: Bundle, added: Fields | None = None) -> str:
 def print_bundle(bundle: Bundle, entries: Iterable[Entry] | None = None, added: Fields | None = None) -> None:
     """One line, written in pieces, so that 100,000 tensors are never all in memory as text."""
     if entries is None:
-        entries = ((name, tensor, None) for name, tensor in bundle.results().items())
+        entries = ((name, tensor, None) for name, tensor in shown_in(bundle).items())
     sys.stdout.write(_opening(bundle, added))
     records, separator = map(_tensor_json, entries), ""
     while batch := ", ".join(islice(records, 1000)):
@@ -112,7 +114,7 @@ def print_fields(bundle: Bundle, wanted: Sequence[str]) -> None:
         if field not in fields:
             hint = f"--get takes {', '.join(nearest(field, fields) or fields)}"
             raise TensorError(f"there is no field '{field}'", hint)
-    tensors = (json.loads(_tensor_json((name, tensor, None))) for name, tensor in bundle.results().items())
+    tensors = (json.loads(_tensor_json((name, tensor, None))) for name, tensor in shown_in(bundle).items())
     for record in tensors if any(field in of_tensors for field in wanted) else [{}]:
         values = (record[field] if field in of_tensors else head[field] for field in wanted)
         sys.stdout.write("\t".join(printable(_bare(value)) for value in values) + "\n")

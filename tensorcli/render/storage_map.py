@@ -9,7 +9,7 @@ from tensorcli.kernel.layout import Layout
 from tensorcli.render import console
 from tensorcli.render.console import Line
 from tensorcli.render.layouts import Row, short_label
-from tensorcli.storage.ranges import Extent
+from tensorcli.storage.extents import Extent
 from tensorcli.text import printable, size_text
 
 _COLOURS = ("cyan", "green", "yellow", "blue", "magenta")

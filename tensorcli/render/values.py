@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from tensorcli.engine.convert import Array
+from tensorcli.engine.loops.casting import Array
 from tensorcli.errors import TensorError
+from tensorcli.graph.tensor import Tensor
 from tensorcli.ops.show import EDGE, Excerpt, Piece
 from tensorcli.render import console
 from tensorcli.render.console import Line
 from tensorcli.render.records import plain
-from tensorcli.tensor import Tensor
 from tensorcli.text import tuple_text
 
 

@@ -7,7 +7,8 @@ from typing import Protocol
 
 from tensorcli.errors import TensorError, about
 from tensorcli.storage.hidden import is_there, why_missing
-from tensorcli.storage.sources import File, Source, open_regular, spool
+from tensorcli.storage.pipes import Pipe
+from tensorcli.storage.sources import Descriptor, File, Inherited, Source, open_regular
 
 
 class Folder(Protocol):
@@ -54,7 +55,7 @@ def locate(location: str) -> Source | Folder:
     if location == "-":
         if os.isatty(0):
             raise TensorError("'-' reads stdin, which is a terminal", "pipe a file in, or name one")
-        return spool(0, "-")
+        return _already_open(0, "-")
     if is_url(location):
         from tensorcli.storage import remote
 
@@ -74,7 +75,13 @@ def locate(location: str) -> Source | Folder:
     if not stat.S_ISFIFO(status.st_mode) and location != "/dev/stdin":
         raise TensorError("it is a device or a socket, not a file", "pipe its bytes in, and name '-'")
     with open(location, "rb", buffering=0) as pipe:
-        return spool(pipe.fileno(), location)
+        return _already_open(pipe.fileno(), location)
+
+
+def _already_open(fd: int, name: str) -> Source:
+    held = Descriptor(os.dup(fd))
+    is_a_whole_file = stat.S_ISREG(os.fstat(fd).st_mode) and os.lseek(fd, 0, os.SEEK_CUR) == 0
+    return Inherited(held, name) if is_a_whole_file else Pipe(held, name)
 
 
 def folder_of(source: Source) -> Folder:

@@ -4,14 +4,11 @@ import os
 import stat
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from tensorcli.errors import TensorError, about
 from tensorcli.storage import system
-
-SPOOL_AHEAD = 16 << 20
 
 
 class Stamp(NamedTuple):
@@ -35,6 +32,7 @@ class Source(ABC):
     name: str  # fit to print: it holds no credentials
     size: int
     remote = False
+    piped = False  # no other process can open it
     gap = 8 * 1024  # reading across a gap this wide costs no more than a second read
     _head = b""
 
@@ -74,14 +72,16 @@ class Source(ABC):
 
 
 class Memory(Source):
-    """Bytes already in hand, such as the start of a compressed member."""
+    """Bytes already in hand, such as a short pipe's, or a window on a file."""
 
-    def __init__(self, data: bytes) -> None:
-        self.name, self.size, self._head = "memory", len(data), data
+    piped = True
+
+    def __init__(self, data: system.Buffer, name: str = "memory") -> None:
+        self.name, self.size, self.data = name, len(data), memoryview(data)
 
     def read_runs(self, offsets: Sequence[int], length: int, into: memoryview) -> None:
         for offset, slot in zip(offsets, slots(into, len(offsets), length)):
-            slot[:] = self._head[offset : offset + length]
+            slot[:] = self.data[offset : offset + length]
 
 
 class Descriptor:
@@ -164,43 +164,53 @@ def _open(file: File) -> Descriptor:
 close_files = _open.cache_clear
 
 
-class Scratch(LocalSource):
-    """A temporary file with no name, which is gone however the process ends."""
+class Inherited(LocalSource):
+    """A regular file that is open already, as stdin is after `< FILE`."""
 
-    def __init__(self, name: str = "") -> None:
-        import tempfile
+    piped = True
 
-        # /tmp is often held in memory, and /var/tmp is not.
-        folder = os.environ.get("TMPDIR") or ("/var/tmp" if os.access("/var/tmp", os.W_OK) else "/tmp")
-        self.place = f"scratch space in {folder} (set by TMPDIR)"
-        self.name = name or self.place
-        self.size = 0
-        with about(self.place), tempfile.TemporaryFile(dir=folder) as file:
-            self._held = Descriptor(os.dup(file.fileno()))
+    def __init__(self, held: Descriptor, name: str) -> None:
+        self._held, self._stamp = held, Stamp.of(os.fstat(held.fd))
+        self.name, self.size = name, self._stamp.size
 
     def descriptor(self) -> Descriptor:
         return self._held
+
+    def check_unchanged(self) -> None:
+        if Stamp.of(os.fstat(self._held.fd)) != self._stamp:
+            raise self.changed()
+
+
+class Scratch(LocalSource):
+    """A temporary file with no name, which is gone however the process ends. It is made on first use."""
+
+    piped = True
+
+    def __init__(self, name: str = "") -> None:
+        # /tmp is often held in memory, and /var/tmp is not.
+        self._folder = os.environ.get("TMPDIR") or ("/var/tmp" if os.access("/var/tmp", os.W_OK) else "/tmp")
+        self.place = f"scratch space in {self._folder} (set by TMPDIR)"
+        self.name = name or self.place
+        self.size = 0
+
+    @cached_property
+    def _held(self) -> Descriptor:
+        import tempfile
+
+        with about(self.place), tempfile.TemporaryFile(dir=self._folder) as file:
+            return Descriptor(os.dup(file.fileno()))
+
+    def descriptor(self) -> Descriptor:
+        return self._held
+
+    def lend(self, outlet: int, length: int, offset: int) -> int:
+        """Send some of those bytes on, uncopied. After 0, plain writes take over."""
+        return system.lend(self._held.fd, outlet, length, offset) if length else 0
 
     def reserve(self, nbytes: int) -> int:
         """The offset of that much unused room."""
         self.size += nbytes
         return self.size - nbytes
-
-
-def spool(fd: int, name: str) -> Scratch:
-    """Keep a pipe's bytes on disk, where they can be checked whole and read in any order."""
-    scratch = Scratch(name)
-    system.widen_pipe(fd)
-    buffer = memoryview(bytearray(1 << 20))
-    file, room = scratch.descriptor().fd, len(buffer)
-    while count := system.read_some(fd, buffer):
-        if scratch.size + count > room:
-            with suppress(OSError):  # the pipe may hold less, so only a write can tell that the disk is full
-                system.preallocate(file, room, SPOOL_AHEAD)
-            room += SPOOL_AHEAD
-        with about(scratch.place):
-            system.write_at(file, [buffer[:count]], scratch.reserve(count))
-    return scratch
 
 
 def open_regular(path: str) -> File:

@@ -18,6 +18,7 @@ CLONE_BLOCK = 4096
 WORTH_CLONING = 1 << 20
 _FICLONE, _FICLONERANGE = 0x40049409, 0x4020940D
 _FUSE = 0x65735546
+_CLONING = (0x58465342, 0x9123683E, 0xCA451A4E)  # XFS, btrfs and bcachefs
 _PIPE = 1 << 20  # the most that Linux allows by default
 _MOST_BUFFERS = 1024  # IOV_MAX, on Linux and macOS alike
 # How a kernel or a filesystem says "not here", as opposed to "it failed".
@@ -51,15 +52,24 @@ def keep_freed_blocks() -> None:
     bytes(31 << 20)
 
 
-def on_fuse(path: str) -> bool:
-    """There, a file's inode may change as it is renamed or forgotten, and differs between mounts."""
+def _filesystem(path: str) -> int | None:
     if sys.platform == "linux":
         import ctypes
 
         with suppress(OSError):
             _call_libc("statfs", os.fsencode(path), status := (ctypes.c_long * 32)())
-            return bool(status[0] == _FUSE)
-    return False
+            return int(status[0])
+    return None
+
+
+def on_fuse(path: str) -> bool:
+    """There, a file's inode may change as it is renamed or forgotten, and differs between mounts."""
+    return _filesystem(path) == _FUSE
+
+
+def clones_ranges(path: str) -> bool:
+    """A forecast. Only trying can tell for sure, and that writes."""
+    return _filesystem(path) in _CLONING
 
 
 def blank(nbytes: int) -> memoryview:
@@ -122,6 +132,14 @@ def lend(source: int, outlet: int, length: int, source_at: int) -> int:
     if sys.platform == "linux":
         with suppress(OSError):
             return os.sendfile(outlet, source, source_at, min(length, 16 * _PIPE))
+    return 0
+
+
+def pass_on(pipe: int, outlet: int, length: int) -> int:
+    """Move some of a pipe's bytes to the outlet, uncopied. After 0, plain reads and writes take over."""
+    if sys.platform == "linux" and length:
+        with suppress(OSError):
+            return os.splice(pipe, outlet, min(length, 16 * _PIPE))
     return 0
 
 

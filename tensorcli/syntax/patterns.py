@@ -4,13 +4,13 @@ import re
 from collections.abc import Collection, Mapping
 
 from tensorcli.errors import TensorError
-from tensorcli.syntax import ranges
+from tensorcli.syntax import braces
 from tensorcli.syntax.templates import tensor_name
 from tensorcli.text import listed, nearest, shortened
 
 Captures = Mapping[str, str]
 NO_CAPTURES: Captures = {}
-_TOKEN = rf"{ranges.spelling(4)}|" r"\{[A-Za-z_][A-Za-z0-9_]*\}|\[!?[^\[\]]+\]|."
+_TOKEN = rf"{braces.spelling(4)}|" r"\{[A-Za-z_][A-Za-z0-9_]*\}|\[!?[^\[\]]+\]|."
 
 
 def matches(pattern: str, names: Collection[str]) -> dict[str, Captures]:
@@ -64,7 +64,7 @@ def _compile(pattern: str, classes: bool) -> re.Pattern[str]:
         if token == "*":
             chunks.append([".*?", ""])
         elif token[0] == "{" and token[1:2].isdigit():  # {0..11}, as info prints it
-            numbers = sorted({n for span in ranges.parse(token) for n in span}, reverse=True)
+            numbers = sorted({n for span in braces.parse(token) for n in span}, reverse=True)
             chunks[-1][1] += f"(?:{'|'.join(str(number)[::-1] for number in numbers) or '(?!)'})"
         elif token[0] == "{" and len(token) > 1:
             chunks.append([f"(?P<{token[1:-1]}>.*?)", ""])

@@ -10,7 +10,7 @@ import pytest
 import safetensors
 
 import tensorcli as tc
-from tensorcli.engine.convert import convert
+from tensorcli.engine.loops.casting import convert
 from tensorcli.kernel.dtypes import parse_dtype
 from tests.support import TAGS, dtype_named, entry, fingerprint, holds, noise, safetensors_bytes
 
@@ -72,7 +72,7 @@ def test_float32_at_and_beside_every_tie(target):
 
 @pytest.mark.parametrize("source", ["float16", "bfloat16", "int16", "uint16"])
 def test_exactly_the_ruined_values_are_marked(source):
-    from tensorcli.engine.convert import _store_and_mend
+    from tensorcli.engine.loops.casting import _store_and_mend
 
     values = np.arange(65536, dtype="uint16").view(dtype_named(source))
     for target in TARGETS:

@@ -2,35 +2,15 @@
 
 import hashlib
 import os
-from collections import Counter
 
 import numpy as np
 import pytest
 
 import tensorcli as tc
-from tensorcli.engine import ranges, shuffle, staging, strided, sweep
-from tensorcli.storage import ranges as storages
-from tensorcli.storage import sources, system
-from tests.support import counting, fingerprint, holds, noise, random_index, random_shape_of
+from tensorcli.storage import members, sources, system
+from tests.support import EVERY_ROUTE, counting, fingerprint, holds, noise, random_index, random_shape_of
 
 DTYPES = ["uint8", "float16", ">f4", "float64", "complex128", "S3", [("a", "u1"), ("b", "<f4")]]
-
-
-@pytest.fixture
-def routes(monkeypatch):
-    taken = Counter()
-
-    def count(module, name):
-        real = getattr(module, name)
-        monkeypatch.setattr(module, name, lambda *arguments: taken.update([name]) or real(*arguments))
-
-    for name in ("_copy_tiles", "_inflate", "_rows"):
-        count(strided, name)
-    count(sweep, "_sweep")
-    count(ranges, "copy_ranges")
-    count(shuffle, "shuffle")
-    count(staging, "spill")
-    return taken
 
 
 def random_source(rng, number):
@@ -89,7 +69,7 @@ def test_random_chains(unit, shrink, routes):
             tc.save(pieces.as_bundles(), f"{number}-{{i}}.npy")
             for i, part in enumerate(np.array_split(array, num, axis)):
                 holds(f"{number}-{i}.npy", part)
-    assert len(routes) == 7, routes
+    assert routes.keys() == EVERY_ROUTE
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "float64"])
@@ -168,7 +148,7 @@ def test_large_ranges_go_through_the_kernel(short, columns, routes, monkeypatch)
     array = counting(4100, columns)
     np.save("a.npy", array)
     tc.save(tc.split(tc.open("a.npy"), tc.Cut(4)).as_bundles(), "{i}.npy")
-    assert routes == {"copy_ranges": 4}
+    assert routes == {"range": 4}
     for i, part in enumerate(np.split(array, 4)):
         holds(f"{i}.npy", part)
 
@@ -213,8 +193,8 @@ def test_a_source_is_read_about_once(line, cli, shrink, monkeypatch):
 @pytest.mark.parametrize("output", ["{i}.npy", "{i}.npz", "parts.npz", "parts.safetensors"])
 def test_a_compressed_member_is_inflated_once_for_all_its_parts(output, cli, monkeypatch):
     np.savez_compressed("a.npz", x=counting(100, 50))
-    real, calls = storages.Member.chunks, []
-    monkeypatch.setattr(storages.Member, "chunks", lambda *a, **k: calls.append(k) or real(*a, **k))
+    real, calls = members.Member.chunks, []
+    monkeypatch.setattr(members.Member, "chunks", lambda *a, **k: calls.append(k) or real(*a, **k))
     cli("split a.npz --num 20 -o", output)
     assert calls.count({}) == 1
 
@@ -234,7 +214,7 @@ def test_unbroken_parts_of_a_compressed_member_need_no_scratch_space(unit, shrin
     tensor = tc.open("a.npz")["x"]
     tc.save({name: tensor[index] for name, index in parts.items()}, "out.safetensors")
     holds("out.safetensors", {name: array[index] for name, index in parts.items()})
-    assert routes == {"_inflate": 1}
+    assert routes == {"inflate": 1}
 
 
 def test_damage_after_the_wanted_part_of_a_large_member_is_found(cli, shrink):

@@ -21,7 +21,7 @@ def refusal_of(tensor):
 @pytest.mark.parametrize("source", ["float32", ">f8", "complex64"])
 @pytest.mark.parametrize("target", ["float16", "float8_e4m3fn", "float8_e5m2"])
 def test_the_verdict_is_that_of_the_real_error(source, target, monkeypatch):
-    monkeypatch.setattr("tensorcli.engine.underflow._RUN", 300)
+    monkeypatch.setattr("tensorcli.engine.loops.underflow._RUN", 300)
     step, verdicts = {"float16": 2**-24, "float8_e4m3fn": 2**-9, "float8_e5m2": 2**-16}[target], set()
     for seed, scale in enumerate(np.geomspace(0.01, 30, 40)):
         values = normal(*[(7,), (40, 50)][seed % 2], seed=seed) * np.float32(scale * step)

@@ -1,10 +1,10 @@
 import pytest
 
 from tensorcli import Refusal, share_buffer, share_data
+from tensorcli.graph.tensor import tensor_at
 from tensorcli.kernel.dtypes import DTYPES
 from tensorcli.kernel.layout import dense
 from tensorcli.storage.sources import Memory
-from tensorcli.tensor import tensor_at
 
 
 def tensor(dtype, *shape):

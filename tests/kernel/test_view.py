@@ -128,5 +128,5 @@ def test_no_cut_falls_inside_a_byte(index):
 def test_big_endian_views_give_the_values_of_their_twins_or_are_refused():
     big = dense(parse_dtype(">f4"), (4,))
     assert view_dtype(big, DTYPES["uint32"]).dtype == parse_dtype(">u4")
-    assert "cast" in refusal(view_dtype, big, DTYPES["uint16"]).hint
+    assert refusal(view_dtype, big, DTYPES["uint16"]).rule == "byte-order"
     assert refusal(view_dtype, dense(parse_dtype(">c8"), (4,)), DTYPES["int64"]).rule == "byte-order"

@@ -18,12 +18,15 @@ def test_a_cast_to_float_leaves_other_kinds_alone_unless_picked(cli):
     holds("all.safetensors", {name: array.astype("f2") for name, array in {"w": A, **others}.items()})
 
 
-def test_a_ruined_value_at_the_very_end_leaves_nothing_in_a_file_or_a_pipe(cli):
+def test_a_ruined_value_at_the_very_end_leaves_nothing_that_can_be_read(cli):
     values = np.zeros(3_000_000, "float32")
     values[-1] = 70000
     np.save("a.npy", values)
     cli.refuses("cast a.npy --dtype f16 -o new/out.npy", "a.npy: tensor 'a'", "70000", "--lossy")
-    done = shell("tensorcli cast a.npy --dtype f16 -o -")
+    assert shell("tensorcli cast a.npy --dtype f16 -o - > sent.npy").returncode == 2
+    with pytest.raises((ValueError, EOFError)):
+        np.load("sent.npy")
+    done = shell("tensorcli cast a.npy --dtype f16 -o - --format raw")
     assert (done.returncode, done.stdout) == (2, b"")
     cli("cast a.npy --dtype f16 --lossy -o out.npy")
     holds("out.npy", values.clip(0, 65504).astype("f2"))

@@ -18,7 +18,7 @@ import pytest
 import tensorcli as tc
 from tensorcli.cli import app
 from tensorcli.outputs.destination import Destination
-from tensorcli.outputs.planning import make_plan
+from tensorcli.outputs.prepare import make_plan
 from tensorcli.outputs.write import write
 from tests.support import (
     COMMAND,

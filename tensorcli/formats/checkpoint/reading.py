@@ -4,14 +4,14 @@ import os
 from typing import Any, NamedTuple
 
 from tensorcli import formats
-from tensorcli.bundle import Bundle, Origin
 from tensorcli.errors import DamagedFile, TensorError, about
 from tensorcli.formats import safetensors
 from tensorcli.formats.base import read_json, text_map
 from tensorcli.formats.impostors import PICKLE_HINT, explain, misfit
+from tensorcli.graph.bundle import Bundle, Origin
+from tensorcli.graph.tensor import Tensor
 from tensorcli.storage.locations import Folder, folder_of, stem_of_folder
 from tensorcli.storage.sources import Source
-from tensorcli.tensor import Tensor
 from tensorcli.text import counted, listed, shortened
 
 Index = dict[str, Any]
@@ -105,6 +105,6 @@ def as_bundle(checkpoint: Checkpoint, folder: Folder) -> Bundle:
     metadata = {key: value for shard in shards.values() for key, value in shard.metadata.items()}
     bundle = safetensors.with_ties(tensors, metadata | index_texts(index), origin)
     names = listed(name for name, _ in unlisted)
-    return bundle.but(
+    return bundle.amended(
         note=names and f"included {counted(len(unlisted), 'tensor')} that the index omits: {names}"
     )

@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterable, Mapping
 from functools import partial
 
-from tensorcli.bundle import Bundle
 from tensorcli.errors import TensorError
 from tensorcli.formats import CHECKPOINT, safetensors
 from tensorcli.formats.base import FileSet, Request, Segment, Sharding
@@ -21,9 +20,11 @@ from tensorcli.formats.checkpoint.reading import (
     load,
     read_index,
 )
+from tensorcli.graph.bundle import Bundle
+from tensorcli.graph.node import leaves, same_tensor
+from tensorcli.graph.tensor import Tensor
+from tensorcli.storage.extents import Extent
 from tensorcli.storage.locations import Folder, LocalFolder, folder_of
-from tensorcli.storage.ranges import Extent
-from tensorcli.tensor import Tensor, leaves, same_tensor
 from tensorcli.text import listed, size_text
 
 DEFAULT_SHARD_BYTES = 5 * 10**9
@@ -57,7 +58,7 @@ def check_only_index(stored: Checkpoint, folder: Folder) -> None:
 
 def _afresh(bundle: Bundle, request: Request) -> dict[str, list[Segment]]:
     if bundle.metadata or bundle.aliases:  # Hugging Face's loaders refuse metadata that has no format
-        bundle = bundle.but(metadata={"format": "pt", **bundle.metadata})
+        bundle = bundle.amended(metadata={"format": "pt", **bundle.metadata})
     sharding, naming = request.sharding, naming_of(request.sharding.entry)
     groups = _packed(bundle.tensors, sharding)
     if len(groups) == 1 and sharding.shards != "indexed":
@@ -67,7 +68,9 @@ def _afresh(bundle: Bundle, request: Request) -> dict[str, list[Segment]]:
     source = bundle.origin.sources[0] if bundle.origin.format == CHECKPOINT else None
     old = read_index(source) if source and not source.name.endswith(WEIGHTS) else {}
     index = _index(old, shards, _texts(bundle, index_texts(old)))
-    files = {shard: safetensors.encode(bundle.holding(group, {}), request) for shard, group in shards.items()}
+    files = {
+        shard: safetensors.encode(bundle.with_tensors(group, {}), request) for shard, group in shards.items()
+    }
     return {**files, sharding.entry if sharding.shards == "indexed" else naming.index_file: _encoded(index)}
 
 

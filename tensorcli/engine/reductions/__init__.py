@@ -1,0 +1,1 @@
+"""What looks at every value of a view, and gives something small."""

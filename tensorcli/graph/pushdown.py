@@ -1,0 +1,95 @@
+"""Push a view down to the stored bytes, so that nothing is read or computed that it leaves out.
+
+However deep the graph, the result is shallow: a mosaic of maps of stored views, less whatever is not needed.
+A few views cannot go through a node, such as one that cuts across the rows of a join. Such a view stays on
+top of the part of the node that it spans, and the engine makes that part's bytes a range at a time.
+"""
+
+from collections.abc import Iterator, Sequence
+from operator import add
+
+from tensorcli import limits
+from tensorcli.graph.elementwise import Cast, Map
+from tensorcli.graph.mosaic import Mosaic, assembled, view_of
+from tensorcli.graph.node import Node, Placed, View, node_seen_whole
+from tensorcli.kernel.compose import refined, same_items
+from tensorcli.kernel.layout import Shape, dense
+from tensorcli.kernel.regions import boxes_between
+
+
+def pushed(view: View, depth: int = 0) -> View:
+    """The same values in the same shape."""
+    if not isinstance(view.storage, Node) or not view.nbytes or _is_a_cast_of_stored_bytes(view):
+        return view
+    boxes: list[Placed] = []
+    waiting: list[tuple[Shape, View, tuple[Cast, ...]]] = [((0,) * len(view.shape), view, ())]
+    while waiting:
+        corner, part, casts = waiting.pop()
+        node = part.storage
+        shares = node.push(part.layout) if isinstance(node, Node) else None
+        if shares is not None:
+            casts = node.casts + casts if isinstance(node, Map) else casts
+            waiting += [(tuple(map(add, corner, inner)), below, casts) for inner, below in reversed(shares)]
+            continue
+        part = _left_on_top(part, node, depth + 1) if isinstance(node, Node) else part
+        boxes.append((corner, Map(part, casts).view() if casts else part))
+    return assembled(view.dtype, view.shape, boxes)
+
+
+def _is_a_cast_of_stored_bytes(view: View) -> bool:
+    node = view.storage
+    return type(node) is Map and view.layout is node.layout and not isinstance(node.inputs[0].storage, Node)
+
+
+def _left_on_top(view: View, node: Node, depth: int) -> View:
+    limits.RESHAPED_JOINS.check(depth)
+    layout = view.layout
+    if same_items(layout, node.layout):
+        finer = refined(layout, node.layout.shape)
+        if finer.shape != layout.shape and node.push(finer) is not None:
+            return view_of(pushed(View(node, finer), depth), dense(layout.dtype, layout.shape))
+    part, skipped = node.around(*layout.span())
+    if node.by_boxes:
+        part = pushed(part, depth)
+    else:
+        assert isinstance(part.storage, Node)
+        part = part.storage.on([pushed(below, depth) for below in part.storage.inputs]).view()
+    return view_of(part, layout._replace(offset=layout.offset - skipped))
+
+
+def terminals(view: View) -> Sequence[View]:
+    """What fills a pushed view's boxes, on its own axes: stored views, and those left on top of a node."""
+    node = node_seen_whole(view)
+    return (view,) if node is None else [each for below in node.inputs for each in terminals(below)]
+
+
+def in_sequence(view: View) -> Iterator[View]:
+    """Pushed views whose bytes, one after another, are its bytes. They may have any shape and dtype."""
+    if view.layout.dtype.packed:
+        view = View(view.storage, view.layout.as_bytes())
+    waiting = [pushed(view)] if view.nbytes else []
+    while waiting:
+        view = waiting.pop()
+        if (parts := _end_to_end(view)) is None:
+            yield view
+        else:
+            waiting += reversed(parts)
+
+
+def _end_to_end(view: View) -> Sequence[View] | None:
+    node, layout = view.storage, view.layout
+    if not isinstance(node, Node) or not node.by_boxes or not layout.contiguous:
+        return None
+    if not node_seen_whole(view):
+        item = node.layout.dtype.bits // 8
+        if layout.offset % item or view.nbytes % item:
+            return None
+        boxes = boxes_between(node.layout.shape, layout.offset // item, (layout.offset + view.nbytes) // item)
+        return [pushed(node.crop(box)) for box in boxes]
+    if isinstance(node, Mosaic):
+        return node.end_to_end()
+    (below,) = node.inputs
+    parts = _end_to_end(below)
+    if parts is None or any(part.dtype.bits != below.dtype.bits for part in parts):
+        return None
+    return [pushed(node.on([part]).view()) for part in parts]
