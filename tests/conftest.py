@@ -74,6 +74,7 @@ def shrink(monkeypatch):
         monkeypatch.setattr(tuning, "WORTH_A_THREAD", 0)
         monkeypatch.setattr(tuning, "WORKERS", 2)
         monkeypatch.setattr(tuning, "FEW_ROWS", 8)
+        monkeypatch.setattr(tuning, "FEW_MOVES", 4)
         monkeypatch.setattr(extents, "CHUNK", 7 * unit)
         monkeypatch.setattr(members, "CHUNK", 7 * unit)
 

@@ -7,7 +7,6 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from tensorcli import waiting
-from tensorcli.cli.hints import add_hint
 from tensorcli.cli.inputs import check_stdin_once, source_names
 from tensorcli.cli.options import Inputs, Printing, Writing
 from tensorcli.cli.stage import Line, Report, Rows, Stage
@@ -170,6 +169,8 @@ def _explaining(stage: Stage, stages: Sequence[Stage]) -> Iterator[None]:
     try:
         yield
     except TensorError as error:
+        from tensorcli.cli.hints import add_hint
+
         opened = [(each, bundle) for each in stages for bundles in each.opened.values() for bundle in bundles]
         of_a_file = isinstance(error, DamagedFile) or getattr(error, "rule", "").startswith("pipe")
         file = (error.file or "").partition(": member ")[0]

@@ -38,6 +38,7 @@ def command(stage: Stage, changes: Changes, picking: Picking) -> list[Report]:
         bundles = [merge(group) for group in by_component(bundles)]
     reports = []
     for bundle, patterns in zip(bundles, patterns_for(bundles, [old for old, _ in renames])):
-        renamed = rename(taken(bundle, picking.pick), [pair for pair in renames if pair[0] in patterns])
+        own = set(patterns)
+        renamed = rename(taken(bundle, picking.pick), [pair for pair in renames if pair[0] in own])
         reports.append(Report([with_metadata(renamed, entries, changes.drop_meta or ())]))
     return reports

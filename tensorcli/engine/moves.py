@@ -1,14 +1,16 @@
 """What a copy is made of. A move puts a view, in C order, at an offset of a file that already exists."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple, NoReturn, Protocol
 
 from tensorcli.engine.workers import advance
 from tensorcli.errors import about
 from tensorcli.graph.node import Node, View, bytes_of
-from tensorcli.graph.pushdown import in_sequence
+from tensorcli.graph.pushdown import in_sequence, is_plain_cast
+from tensorcli.kernel.layout import Layout
 from tensorcli.storage import system
 from tensorcli.storage.extents import Extent
 from tensorcli.storage.members import CheckedExtent
@@ -81,11 +83,27 @@ class Task(Protocol):
 def moves_of(placed: Iterable[tuple[View, int]], target: Target) -> list[Move]:
     """Take apart what is joined end to end, and join what is end to end in both source and target."""
     moves: list[Move] = []
+    source, start, size = None, 0, 0  # the last move's range, which the next may lengthen
+
+    def end_range() -> None:
+        if source and size > moves[-1].view.nbytes:
+            moves[-1] = moves[-1]._replace(view=bytes_of(Extent(source, start, size)))
+
     for whole, at in placed:
-        for view in (whole,) if whole.unbroken and whole.nbytes else map(_simplest, in_sequence(whole)):
-            moves.append(Move(view, target, at))
+        is_simple = whole.nbytes and (whole.unbroken or is_plain_cast(whole))
+        for view in (whole,) if is_simple else map(_simplest, in_sequence(whole)):
+            storage, own, offset = view.storage, None, 0
+            if isinstance(storage, Extent) and view.layout.contiguous:
+                own, offset = storage.source, storage.start + view.layout.offset
+            if own and own is source and offset - start == at - moves[-1].at == size:
+                size += view.nbytes
+            else:
+                end_range()
+                moves.append(Move(view, target, at))
+                source, start, size = own, offset, view.nbytes
             at += view.nbytes
-    return list(_in_runs(moves))
+    end_range()
+    return moves
 
 
 def moves_in_order(views: Sequence[View]) -> list[Move]:
@@ -93,34 +111,15 @@ def moves_in_order(views: Sequence[View]) -> list[Move]:
     return moves_of(zip(views, accumulate((view.nbytes for view in views), initial=0)), Target("", ""))
 
 
+_merged = lru_cache(maxsize=64)(Layout.merged)
+
+
 def _simplest(view: View) -> View:
     view = crc_checked(view)
     if isinstance(view.storage, Node) or view.layout.contiguous:
         return view
-    return View(view.storage, view.layout.merged())
-
-
-def _in_runs(moves: list[Move]) -> Iterator[Move]:
-    first, source, start, size = None, None, 0, 0  # a range that the next move may lengthen
-
-    def run(first: Move) -> Move:
-        if source is None or size == first.view.nbytes:
-            return first
-        return first._replace(view=bytes_of(Extent(source, start, size)))
-
-    for move in moves:
-        view, _, at = move
-        storage = view.storage
-        own = storage.source if isinstance(storage, Extent) and view.layout.contiguous else None
-        offset = view.file_offset or 0
-        if first and own and own is source and offset - start == at - first.at == size:
-            size += view.nbytes
-            continue
-        if first:
-            yield run(first)
-        first, source, start, size = move, own, offset, view.nbytes
-    if first:
-        yield run(first)
+    merged = _merged(view.layout)
+    return view if merged.shape == view.shape else View(view.storage, merged)
 
 
 def crc_checked(view: View) -> View:

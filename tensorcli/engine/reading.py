@@ -6,10 +6,9 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from tensorcli.engine import pages, workers
-from tensorcli.engine.planner.piping import spans_in_pipes
 from tensorcli.graph.elementwise import Cast, Map
 from tensorcli.graph.node import Node, View, leaves, views_under
-from tensorcli.graph.pushdown import pushed
+from tensorcli.graph.pushdown import is_plain_cast, pushed
 from tensorcli.storage.extents import Extent, Unreadable
 from tensorcli.storage.members import CheckedExtent, Member, found_sound
 from tensorcli.storage.pipes import Pipe
@@ -68,9 +67,13 @@ def unchecked_members(sources: Sources) -> list[Member]:
     return [member for member in members if member not in found_sound]
 
 
+def pipes_under(views: Iterable[View]) -> list[Pipe]:
+    return [source for source in sources_of(views) if isinstance(source, Pipe)]
+
+
 def keep_pipes(views: Iterable[View]) -> None:
     """For views that are looked at now, and written later."""
-    for pipe, _ in spans_in_pipes(views):
+    for pipe in pipes_under(views):
         pipe.keep([(0, pipe.size)])
 
 
@@ -78,7 +81,9 @@ def _float_casts(views: Sequence[View]) -> Mapping[Cast, int]:
     """The casts among floats that may not lose values, and how many values each will be given."""
     counts: dict[Cast, int] = {}
     for view in views:
-        for part in views_under(view) if isinstance(view.storage, Node) and view.nbytes else ():
+        if not isinstance(view.storage, Node) or not view.nbytes:
+            continue
+        for part in (view,) if is_plain_cast(view) else views_under(view):
             if isinstance(node := part.storage, Map):
                 for cast in node.casts:
                     if cast.may_refuse and cast.source.kind in _FLOATS and cast.target.kind in _FLOATS:
@@ -91,7 +96,7 @@ def _watching(counts: Mapping[Cast, int]) -> Iterator[None]:
     from tensorcli.engine.loops import underflow
     from tensorcli.engine.values import blocks_of
 
-    ledger = underflow.Ledger(counts, lambda whole: None if spans_in_pipes([whole]) else blocks_of(whole))
+    ledger = underflow.Ledger(counts, lambda whole: None if pipes_under([whole]) else blocks_of(whole))
     outer = underflow.ledger.get()
     underflow.ledger.set(ledger)
     try:

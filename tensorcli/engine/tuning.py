@@ -20,5 +20,6 @@ SHORT_WRITE = 96 << 10  # likewise; a short write also leaves the page cache in 
 LONG_WRITE = 512 << 10  # past this, longer is no faster
 ROW = 1024  # rows this long go to pwritev as they are, with no numpy
 FEW_ROWS = 1 << 15  # and so do rows of any length, if a whole run has no more than this
+FEW_MOVES = 1000  # more small views than this are gathered in batches, with numpy
 LARGE_FILE = WORTH_CLONING  # and worth preallocating
 WORTH_A_THREAD = 128 << 10

@@ -1,13 +1,14 @@
 """safetensors: a length, a JSON header, then little-endian data with no holes and no overlaps."""
 
+import io
 import json
 import math
 import operator
 import re
-from collections.abc import Mapping
+from array import array
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import accumulate
 from json.encoder import encode_basestring
 from typing import Any
 
@@ -184,41 +185,50 @@ def encode(bundle: Bundle, request: Request) -> list[Segment]:
     if METADATA in tensors:
         raise TensorError(f"safetensors reserves the name {METADATA}", "change it with convert --rename")
     check_metadata(bundle)
-    data = _data_order(tensors)
-    ordered = [tensors[name] for name in data]
-    starts = dict(zip(data, accumulate((tensor.nbytes for tensor in ordered), initial=0)))
-    text = bytearray(b"{")
+    # For 100,000 tensors, the header is ten megabytes. It is never copied, and its offsets are no objects.
+    listed = list(tensors.values())
+    order, starts, at = _data_order(listed), array("Q", bytes(8 * len(listed))), 0
+    for number in order:
+        starts[number] = at
+        at += listed[number].nbytes
+    header = io.BytesIO()
+    header.write(bytes(8) + b"{")
+    comma = ""
     if metadata := {**bundle.metadata, **bundle.aliases}:
-        text += utf8(f'"{METADATA}":{json.dumps(metadata, separators=(",", ":"), ensure_ascii=False)},')
-    for name, tensor in tensors.items():
-        start, described = starts[name], _described(tensor.dtype.name, tensor.shape)
-        text += utf8(
-            f'{encode_basestring(name)}:{{{described},"data_offsets":[{start},{start + tensor.nbytes}]}},'
-        )
-    text[max(len(text) - 1, 1) :] = b"}"  # in place of the last comma
-    length = padded_size(8 + len(text), 8, ordered, request.data_start) - 8
-    limits.JSON_BYTES.check(length)
-    return [b"".join([length.to_bytes(8, "little"), text, b" " * (length - len(text))]), *ordered]
+        header.write(utf8(f'"{METADATA}":{json.dumps(metadata, separators=(",", ":"), ensure_ascii=False)}'))
+        comma = ","
+    for name, tensor, start in zip(tensors, listed, starts):
+        described, span = _described(tensor.dtype, tensor.shape), f"[{start},{start + tensor.nbytes}]"
+        header.write(utf8(f'{comma}{encode_basestring(name)}:{{{described},"data_offsets":{span}}}'))
+        comma = ","
+    header.write(b"}")
+    ordered = [listed[number] for number in order]
+    size = padded_size(header.tell(), 8, ordered, request.data_start)
+    limits.JSON_BYTES.check(size - 8)
+    header.write(b" " * (size - header.tell()))
+    header.seek(0)
+    header.write((size - 8).to_bytes(8, "little"))
+    return [header.getvalue(), *ordered]
 
 
 @lru_cache(maxsize=1024)
-def _described(dtype: str, shape: Shape) -> str:
-    return f'"dtype":"{SAFETENSORS_NAMES[dtype]}","shape":[{",".join(map(str, shape))}]'
+def _described(dtype: DType, shape: Shape) -> str:
+    return f'"dtype":"{SAFETENSORS_NAMES[dtype.name]}","shape":[{",".join(map(str, shape))}]'
 
 
-def _data_order(tensors: Mapping[str, Tensor]) -> list[str]:
+def _data_order(tensors: Sequence[Tensor]) -> list[int]:
     """Widest dtype first, so that all stay aligned.
 
     Within a width, tensors that all come from one file keep the order that they have there. Neighbours then
     stay neighbours, and are copied, cloned or left in place as one; and a pipe is read in order.
     """
-    names = list(tensors)
-    firsts = [leaves(tensor)[0] for tensor in tensors.values()]
+    firsts = [leaves(tensor)[0] for tensor in tensors]
     sources = {first.storage.source if isinstance(first.storage, Extent) else None for first in firsts}
+    order = list(range(len(tensors)))
     if len(sources) == 1 and None not in sources:
-        offsets = [first.file_offset or 0 for first in firsts]
-        names = [names[at] for at in sorted(range(len(names)), key=offsets.__getitem__)]
-    return sorted(names, key=lambda name: -tensors[name].layout.dtype.bits)
+        order.sort(key=lambda number: firsts[number].file_offset or 0)
+    order.sort(key=lambda number: -tensors[number].layout.dtype.bits)
+    return order
 
 
 def stored_dtype(tensor: Tensor, bundle: Bundle) -> DType | None:

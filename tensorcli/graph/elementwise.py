@@ -26,11 +26,7 @@ class Cast(NamedTuple):
     whole: View  # all that it was asked of
     blame: Blame
 
-    def __eq__(self, other: object) -> bool:
-        return self is other
-
-    def __hash__(self) -> int:
-        return id(self)
+    __eq__, __hash__ = object.__eq__, object.__hash__  # type: ignore[misc, unused-ignore]
 
     @property
     def may_refuse(self) -> bool:

@@ -19,7 +19,7 @@ from tensorcli.kernel.regions import boxes_between
 
 def pushed(view: View, depth: int = 0) -> View:
     """The same values in the same shape."""
-    if not isinstance(view.storage, Node) or not view.nbytes or _is_a_cast_of_stored_bytes(view):
+    if not isinstance(view.storage, Node) or not view.nbytes or is_plain_cast(view):
         return view
     boxes: list[Placed] = []
     waiting: list[tuple[Shape, View, tuple[Cast, ...]]] = [((0,) * len(view.shape), view, ())]
@@ -36,7 +36,8 @@ def pushed(view: View, depth: int = 0) -> View:
     return assembled(view.dtype, view.shape, boxes)
 
 
-def _is_a_cast_of_stored_bytes(view: View) -> bool:
+def is_plain_cast(view: View) -> bool:
+    """Of stored bytes, and seen as it is. A model has as many as it has tensors, so they take short cuts."""
     node = view.storage
     return type(node) is Map and view.layout is node.layout and not isinstance(node.inputs[0].storage, Node)
 

@@ -1,6 +1,7 @@
 """Cut a layout along an axis. Every way of saying where comes down to a list of sizes."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, SupportsIndex
 
@@ -31,6 +32,11 @@ def split(
         sizes = section_sizes(length, sections)
     else:
         raise Refusal("one-way", "a split takes exactly one of num and sections")
+    return list(_parts(layout, axis, tuple(sizes)))
+
+
+@lru_cache(maxsize=64)  # a model's many tensors have few layouts, so their parts can share these
+def _parts(layout: Layout, axis: int, sizes: tuple[int, ...]) -> Sequence[Layout]:
     before, after, stride = layout.shape[:axis], layout.shape[axis + 1 :], layout.strides[axis]
     return [
         placed(layout, (*before, size, *after), layout.strides, start * stride)
@@ -60,15 +66,15 @@ def equal_sizes(length: int, num: SupportsIndex, uneven: bool = False, unit: int
 def section_sizes(length: int, sections: Integers) -> list[int]:
     sections = integers(sections, "the size of a part")
     limits.PARTS.check(len(sections))
-    typed = listed(map(str, sections), 12)
     if not sections or min(sections) < -1 or sections.count(-1) > 1:
+        typed = listed(map(str, sections), 12)
         cause = f"the sizes ({typed}) are impossible: each is 0 or more, and at most one is -1"
         raise Refusal("section-form", cause, sections=sections)
     known = sum(size for size in sections if size != -1)
     if known > length or (known < length and -1 not in sections):
         raise Refusal(
             "section-sum",
-            f"the sizes ({typed}) sum to {known}, but the axis has length {length}",
+            f"the sizes ({listed(map(str, sections), 12)}) sum to {known}, but the axis has length {length}",
             "one size may be -1, which takes what is left",
             total=known,
             length=length,

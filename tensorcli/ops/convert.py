@@ -8,7 +8,7 @@ from tensorcli.graph.bundle import Bundle
 from tensorcli.graph.outcome import Outcome
 from tensorcli.models.quantised import Units
 from tensorcli.ops.selection import distinct
-from tensorcli.syntax.patterns import new_names
+from tensorcli.syntax.patterns import new_names, searchable
 from tensorcli.text import listed
 
 
@@ -76,15 +76,16 @@ def rename(bundle: Bundle, renames: Sequence[tuple[str, str]]) -> Bundle:
     """
     new: dict[str, str] = {}
     with about(bundle.origin.path):
+        names = searchable(bundle.names(), renames)
         for pattern, template in renames:
-            found = new_names(pattern, template, bundle.names(), bundle.origin.stem)
+            found = new_names(pattern, template, names, bundle.origin.stem)
             if found.keys() <= new.keys():
                 raise TensorError(
                     f"the rename '{pattern}={template}' would do nothing: an earlier one takes every name "
                     f"that it matches ({listed(found, 2)})",
                     "put the narrower pattern first; all are matched against the old names",
                 )
-            new = found | new
+            new |= {old: name for old, name in found.items() if old not in new}
         for weight, unit in Units(bundle).by_weight.items() if new else ():
             for role, name in unit.companions.items() if weight in new else ():
                 new.setdefault(name, unit.name_for(role, new[weight]))

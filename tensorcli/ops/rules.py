@@ -11,7 +11,7 @@ from tensorcli.kernel.integers import integer, integers
 from tensorcli.kernel.split import equal_sizes, section_sizes
 from tensorcli.ops.selection import Pick, as_list, picked, skipped
 from tensorcli.syntax.numbers import parse_integers
-from tensorcli.syntax.patterns import Captures, matches, required_matches
+from tensorcli.syntax.patterns import Captures, matches, required_matches, searchable
 from tensorcli.text import nearest, shortened
 
 
@@ -67,10 +67,11 @@ def assigned(bundle: Bundle, how: Rule | Rules, pick: Pick) -> dict[str, tuple[R
         return {name: (how, captures) for name, captures in chosen.items()}
     found: dict[str, tuple[Rule, Captures]] = {}
     matched_by: dict[str, str] = {}
+    every_name = searchable(bundle.names(), how)
     for pattern, unchecked in how:
         rule = unchecked.checked()
         with about(bundle.origin.path):
-            names = (matches if rule.optional else required_matches)(pattern, bundle.names())
+            names = (matches if rule.optional else required_matches)(pattern, every_name)
         for name, captures in names.items():
             if name in found:
                 with about(bundle.origin.path, name):

@@ -10,7 +10,7 @@ from tensorcli.graph.bundle import Bundle
 from tensorcli.graph.outcome import Outcome, marked
 from tensorcli.graph.tensor import Tensor
 from tensorcli.models.quantised import Unit, Units
-from tensorcli.syntax.patterns import NO_CAPTURES, Captures, matches, required_matches
+from tensorcli.syntax.patterns import NO_CAPTURES, Captures, matches, required_matches, searchable
 from tensorcli.text import counted, listed
 
 T = TypeVar("T")
@@ -53,15 +53,16 @@ class acting_on(about):
 
 
 def skipped(bundle: Bundle, pick: Pick) -> set[str]:
+    names = searchable(bundle.names(), patterns := as_list(pick.skip))
     with about(bundle.origin.path):
-        return {name for pattern in as_list(pick.skip) for name in required_matches(pattern, bundle.names())}
+        return {name for pattern in patterns for name in required_matches(pattern, names)}
 
 
 def picked(bundle: Bundle, pick: Pick) -> dict[str, Captures]:
     """In the bundle's order. An alias is picked by its exact name, or by a glob that misses its tensor."""
     if not pick.given:
         return dict.fromkeys(bundle.tensors, NO_CAPTURES)
-    patterns, names = as_list(pick.tensors), bundle.names()
+    names = searchable(bundle.names(), patterns := as_list(pick.tensors))
     found: dict[str, Captures] = {} if patterns else dict.fromkeys(names, NO_CAPTURES)
     with about(bundle.origin.path):
         for pattern in reversed(patterns):
@@ -70,10 +71,11 @@ def picked(bundle: Bundle, pick: Pick) -> dict[str, Captures]:
             found.pop(name, None)
         if not found:
             raise TensorError("--skip leaves no tensor picked")
+    exact = set(patterns)
     return {
         name: found[name]
         for name in names
-        if name in found and (name in patterns or bundle.aliases.get(name) not in found)
+        if name in found and (name in exact or bundle.aliases.get(name) not in found)
     }
 
 
@@ -197,10 +199,13 @@ def replaced(
             tensors.append((name, bundle[name]))
         else:
             aliases.append((name, target))
+    after = bundle.with_tensors(dict(tensors), dict(aliases))
     with about(bundle.origin.path):
-        distinct([*tensors, *aliases], "make --as tell them apart, with {name} and {part}")
+        limits.TENSORS.check(len(after))
+        if len(after.names()) < len(tensors) + len(aliases):
+            distinct([*tensors, *aliases], "make --as tell them apart, with {name} and {part}")
     names = [new for named in results.values() for new, _ in named]
-    return _outcome(bundle.with_tensors(dict(tensors), dict(aliases)), names, bundle, results, pick)
+    return _outcome(after, names, bundle, results, pick)
 
 
 def updated(bundle: Bundle, results: Mapping[str, Tensor], pick: Pick) -> Bundle:

@@ -1,6 +1,7 @@
 """split: into a bundle for each part, or into more tensors of one bundle."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from tensorcli import limits
@@ -15,7 +16,7 @@ from tensorcli.ops.groups import parts_of
 from tensorcli.ops.rules import Rule, Rules, assigned
 from tensorcli.ops.selection import EVERYTHING, Pick, acting_on, as_list, followers, replaced, with_units
 from tensorcli.syntax.numbers import parse_shares
-from tensorcli.syntax.patterns import Captures, matches
+from tensorcli.syntax.patterns import Captures, matches, searchable
 from tensorcli.syntax.templates import Part, fields_in, tensor_name
 from tensorcli.text import listed
 
@@ -124,8 +125,10 @@ class Pieces(NamedTuple):
 def split(bundle: Bundle, cut: Cut, how: Rule | Rules = Rule(), pick: Pick = EVERYTHING) -> Pieces:
     cut, rules = cut.checked(), assigned(bundle, how, pick)
     captures: dict[str, Captures] = {}
-    for pattern in as_list(pick.tensors) if isinstance(how, Rule) else [pattern for pattern, _ in how]:
-        captures |= matches(pattern, bundle.aliases)  # an alias that follows its tensor needs a name too
+    patterns = as_list(pick.tensors) if isinstance(how, Rule) else [pattern for pattern, _ in how]
+    aliases = searchable(bundle.aliases, patterns)
+    for pattern in patterns if aliases else ():
+        captures |= matches(pattern, aliases)  # an alias that follows its tensor needs a name too
     captures |= {name: captured for name, (_, captured) in rules.items()}
     bundle, rules, units = with_units(bundle, rules, pick)
     if isinstance(how, Rule) and not pick.tensors:
@@ -133,11 +136,12 @@ def split(bundle: Bundle, cut: Cut, how: Rule | Rules = Rule(), pick: Pick = EVE
     tensors: dict[str, list[Tensor]] = {}
     lengths: dict[int, str] = {}
     quantised = {}  # where each such weight is cut
+    sizes_for = cache(cut.sizes)
     for name, (rule, _) in rules.items():
         with acting_on(bundle, name):
             axis = check_axis(rule.axis, len(bundle[name].shape))
             lengths.setdefault(length := bundle[name].shape[axis], name)
-            sizes = cut.sizes(length, rule)
+            sizes = sizes_for(length, rule)
             tensors[name] = parts_of(bundle[name], axis, sizes)
             if name in units:
                 quantised[name] = axis, sizes

@@ -2,14 +2,15 @@
 
 import os
 import stat
+from collections.abc import Iterator
 
 from tensorcli import formats
 from tensorcli.engine.reading import sources_of
-from tensorcli.engine.streams import chunks
 from tensorcli.errors import TensorError, about
 from tensorcli.formats.base import FileSet, Request
 from tensorcli.formats.kinds import kind_of
 from tensorcli.graph.bundle import Bundle
+from tensorcli.graph.node import View
 from tensorcli.graph.outcome import picked_in, was_picked_from
 from tensorcli.outputs.destination import Destination, Place, is_stream
 from tensorcli.outputs.fit import fit
@@ -42,7 +43,13 @@ def file_output(place: Place, plan: Plan, may_patch: bool = True) -> Output:
 
 
 def request_for(path: str | None, destination: Destination) -> Request:
-    return Request(path, lambda tensor: chunks([tensor]), destination.path is None, destination.compress)
+    return Request(path, _chunks_of, destination.path is None, destination.compress)
+
+
+def _chunks_of(view: View) -> Iterator[memoryview]:
+    from tensorcli.engine.streams import chunks
+
+    return chunks([view])
 
 
 def fitted(place: Place, plan: Plan) -> Bundle:

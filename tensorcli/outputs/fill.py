@@ -5,17 +5,12 @@ import os
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from tensorcli.engine import workers
-from tensorcli.engine.copy import copy
 from tensorcli.engine.moves import Move, Target, moves_of
-from tensorcli.engine.planner.piping import spans_in_pipes
 from tensorcli.engine.reading import reading
 from tensorcli.engine.routes.unbroken import small_bytes
-from tensorcli.engine.streams import lined_up
 from tensorcli.errors import TensorError, about
 from tensorcli.formats.base import Archive, Segment
 from tensorcli.graph.node import View
-from tensorcli.outputs.in_order import fill_in_order, write_archive
 from tensorcli.outputs.plan import Output, Twin
 from tensorcli.outputs.temporary import create, remove_files
 from tensorcli.storage import system
@@ -32,6 +27,8 @@ def fill_files(files: Sequence[tuple[Output, str]]) -> int:
         refused = isinstance(error.__cause__, OSError) and error.__cause__.errno in _ONLY_IN_ORDER
         if not refused or all(error.file != output.path for output, _ in files):
             raise
+    from tensorcli.outputs.in_order import fill_in_order
+
     remove_files(path for _, path in files)
     for output, path in files:
         with about(output.path):
@@ -44,7 +41,7 @@ def fill_files(files: Sequence[tuple[Output, str]]) -> int:
 
 def _fill_in_any_order(files: Sequence[tuple[Output, str]]) -> int:
     moves: list[Move] = []
-    with reading((view for output, _ in files for view in output.views()), recheck=False) as checks:
+    with reading((view for output, _ in files for view in output.views()), recheck=False) as jobs:
         for output, path in files:
             with about(output.path):
                 if isinstance(contents := output.contents, Twin):
@@ -57,8 +54,15 @@ def _fill_in_any_order(files: Sequence[tuple[Output, str]]) -> int:
                         moves += moves_of(placed(contents), Target(output.path, path))
                 finally:
                     os.close(fd)
-        archives = [(output, path) for output, path in files if isinstance(output.contents, Archive)]
-        return copy(moves, [*_archive_jobs(archives, moves), *checks])
+        if archives := [(output, path) for output, path in files if isinstance(output.contents, Archive)]:
+            from tensorcli.outputs.in_order import archive_jobs
+
+            jobs[:0] = archive_jobs(archives, [move.view for move in moves])
+        if not moves and not jobs:
+            return 0
+        from tensorcli.engine.copy import copy
+
+        return copy(moves, jobs)
 
 
 def _written_at_once(segments: list[Segment], fd: int) -> bool:
@@ -90,22 +94,6 @@ def _write_headers(segments: list[Segment], fd: int) -> None:
 
 def placed(segments: list[Segment]) -> Iterator[tuple[View, int]]:
     return ((segment, at) for segment, at in _with_offsets(segments) if not isinstance(segment, bytes))
-
-
-def _archive_jobs(archives: Sequence[tuple[Output, str]], moves: Sequence[Move]) -> list[workers.Job]:
-    """Those that read a pipe are done at once, in order, and the other files' moves come after them."""
-    views = [view for output, _ in archives for view in output.views()]
-    piped = bool(spans_in_pipes(views))
-    ready = iter(lined_up(views, [move.view for move in moves] if piped else ()))
-    workers.expect(sum(output.nbytes for output, _ in archives))
-    jobs: list[workers.Job] = [
-        partial(write_archive, output.with_views(ready), path, output.path) for output, path in archives
-    ]
-    if not piped:
-        return jobs
-    with workers.on_this_thread():
-        workers.run(jobs, 0)
-    return []
 
 
 def _make_twin(twin: Twin, output: Output, path: str) -> None:

@@ -1,7 +1,7 @@
 """Outputs that are written from their first byte to their last: pipes, archives, and files on some mounts."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from itertools import groupby
@@ -9,7 +9,7 @@ from itertools import groupby
 from tensorcli.engine import workers
 from tensorcli.engine.copy import staged
 from tensorcli.engine.planner.spilling import spilled
-from tensorcli.engine.reading import reading, sources_of
+from tensorcli.engine.reading import pipes_under, reading
 from tensorcli.engine.streams import Lend, chunks, lined_up
 from tensorcli.errors import about
 from tensorcli.formats.base import Archive, Segment
@@ -85,7 +85,23 @@ def _bytes_in_order(segments: list[Segment], lend: Lend | None = None) -> Iterat
         yield from chunks([segment for segment in same if isinstance(segment, View)], lend)
 
 
-def write_archive(output: Output, file: str | int, name: str) -> None:
+def archive_jobs(archives: Sequence[tuple[Output, str]], read_later: Sequence[View]) -> list[workers.Job]:
+    """Those that read a pipe are done at once, in order, before what is `read_later`."""
+    views = [view for output, _ in archives for view in output.views()]
+    piped = bool(pipes_under(views))
+    ready = iter(lined_up(views, read_later if piped else ()))
+    workers.expect(sum(output.nbytes for output, _ in archives))
+    jobs: list[workers.Job] = [
+        partial(_write_archive, output.with_views(ready), path, output.path) for output, path in archives
+    ]
+    if not piped:
+        return jobs
+    with workers.on_this_thread():
+        workers.run(jobs, 0)
+    return []
+
+
+def _write_archive(output: Output, file: str | int, name: str) -> None:
     import zipfile
 
     archive = output.contents
@@ -106,7 +122,7 @@ def _zipped_in_scratch(output: Output) -> Output:
     with reading(output.views()) as checks:
         workers.expect(output.nbytes)
         workers.run(checks, output.nbytes)
-        write_archive(
+        _write_archive(
             output.with_views(lined_up(output.views())), os.dup(scratch.descriptor().fd), scratch.place
         )
     scratch.reserve(os.fstat(scratch.descriptor().fd).st_size)
@@ -127,5 +143,5 @@ def may_be_refused(view: View) -> bool:
     return (
         any(isinstance(storage, Member) for storage in storages)
         or any(cast.may_refuse for node in storages if isinstance(node, Map) for cast in node.casts)
-        or any(isinstance(source, Pipe) for source in sources_of([view]))
+        or bool(pipes_under([view]))
     )

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, NamedTuple
 from tensorcli.engine.reading import keep_pipes
 from tensorcli.errors import TensorError
 from tensorcli.outputs.fill import fill_files
-from tensorcli.outputs.in_order import fill_stream
 from tensorcli.outputs.plan import Patch, Plan, Twin
 from tensorcli.outputs.publish import publish
 from tensorcli.outputs.temporary import Temporaries
@@ -45,6 +44,8 @@ def write(plan: Plan, executor: "Executor | None" = None) -> Written:
 
             cloned = fill_on(executor, files)
         for output in streams:
+            from tensorcli.outputs.in_order import fill_stream
+
             fill_stream(output)
         for source in plan.inputs:
             if isinstance(source, Pipe):  # even if none of it is written, it may be cut short or go on

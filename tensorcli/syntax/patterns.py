@@ -1,7 +1,9 @@
 """Patterns for tensor names: an exact name, else a whole-name glob in which `{word}` keeps its text."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sized
+from functools import cache
 
 from tensorcli.errors import TensorError
 from tensorcli.syntax import braces
@@ -10,7 +12,48 @@ from tensorcli.text import listed, nearest, shortened
 
 Captures = Mapping[str, str]
 NO_CAPTURES: Captures = {}
+_FEW_PATTERNS, _FEW_NAMES = 4, 256  # not worth an index
 _TOKEN = rf"{braces.spelling(4)}|" r"\{[A-Za-z_][A-Za-z0-9_]*\}|\[!?[^\[\]]+\]|."
+
+
+class _Indexed(Collection[str]):
+    """Names, by the words between their dots. A pattern is then tried only on those that hold its text."""
+
+    def __init__(self, names: Collection[str]) -> None:
+        self._names, self._in_order = names, list(names)
+        self._having: dict[str, list[int]] = defaultdict(list)
+        for number, name in enumerate(names):
+            for word in name.split("."):
+                self._having[word].append(number)
+        self._holding = cache(self._words_holding)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._in_order)
+
+    def __len__(self) -> int:
+        return len(self._in_order)
+
+    def _words_holding(self, text: str) -> list[int]:
+        return [number for word, numbers in self._having.items() if text in word for number in numbers]
+
+    def candidates(self, pattern: str) -> Iterable[str]:
+        tokens = re.findall(_TOKEN, pattern, re.DOTALL)
+        words = "".join("*" if len(token) > 1 or token == "?" else token for token in tokens).split(".")
+        found = [self._having.get(word, []) for word in words if "*" not in word]
+        if min(map(len, found), default=len(self)) > _FEW_NAMES:
+            found += [
+                self._holding(text) for word in words if "*" in word for text in word.split("*") if text
+            ]
+        found.sort(key=len)
+        return [self._in_order[at] for at in sorted(set(found[0]))] if found else self._in_order
+
+
+def searchable(names: Collection[str], patterns: Sized) -> Collection[str]:
+    """The same names, to match all of those patterns against."""
+    return _Indexed(names) if len(patterns) > _FEW_PATTERNS and len(names) > _FEW_NAMES else names
 
 
 def matches(pattern: str, names: Collection[str]) -> dict[str, Captures]:
@@ -20,10 +63,10 @@ def matches(pattern: str, names: Collection[str]) -> dict[str, Captures]:
     # In `h[0].*` the brackets may be a glob's class or the name's own, so both readings count.
     readings = [_compile(pattern, classes) for classes in ((False, True) if "[" in pattern else (False,))]
     found: dict[str, Captures] = {}
-    for name in names:
+    for name in names.candidates(pattern) if isinstance(names, _Indexed) else names:
         for reading in readings:
             if match := reading.fullmatch(name[::-1]):
-                found[name] = {word: text[::-1] for word, text in match.groupdict().items()}
+                found[name] = {word: text[::-1] for word, text in match.groupdict().items()} or NO_CAPTURES
                 break
     return found
 

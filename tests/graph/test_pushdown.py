@@ -1,4 +1,4 @@
-"""Views of casts and joins, against numpy. Counting sources tell every address that a result was read from."""
+"""Views of casts and joins, against numpy."""
 
 import numpy as np
 import pytest

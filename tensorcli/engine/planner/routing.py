@@ -5,7 +5,7 @@ range     unbroken bytes of a local file         clone, else copy in the kernel 
 sweep     views that interleave in a storage     read each band once, and serve every view from it
 tile      any other view                         blocks shaped so that reads and writes are both long
 two-pass  a transpose too large for one tile     two passes of long reads and writes
-small     casts and joins of a few kilobytes     no blocks; neighbours are converted in one call
+small     views of a few kilobytes               no blocks; like neighbours are done in one call
 inflate   unbroken parts of a compressed member  one pass serves them all
 """
 
@@ -28,6 +28,7 @@ from tensorcli.graph.node import Node, View
 from tensorcli.kernel.regions import cut, whole_box
 from tensorcli.storage.extents import Extent
 from tensorcli.storage.members import Member
+from tensorcli.storage.sources import LocalSource
 
 
 class Schedule(NamedTuple):
@@ -44,6 +45,7 @@ def plan_copy(moves: Sequence[Move]) -> Schedule:
     files = len({move.target for move in moves})
     ranges: dict[Target, list[Move]] = defaultdict(list)
     members: dict[Member, list[Move]] = defaultdict(list)
+    small: dict[Target, list[Move]] = defaultdict(list)
     others = []
     for move in moves:
         view = move.view
@@ -53,16 +55,17 @@ def plan_copy(moves: Sequence[Move]) -> Schedule:
             ranges[move.target].append(move)
         elif isinstance(view.storage, Member) and view.layout.contiguous:
             members[view.storage].append(move)
+        elif view.nbytes <= tuning.SHORT_READ and _lies_close(view, many=len(moves) > tuning.FEW_MOVES):
+            small[move.target].append(move)
         else:
-            others.append(
-                _as_a_row(move) if view.layout.contiguous and isinstance(view.storage, Extent) else move
-            )
+            unbroken = view.layout.contiguous and isinstance(view.storage, Extent)
+            others.append(_as_a_row(move) if unbroken else move)
     shortest_row = _shortest_row([move.view for move in others])
     kept, streaming, others = _through_pipes(others, shortest_row)
     spills, views = for_random_reads([move.view for move in others])
     if spills:
         others = [move._replace(view=view) for move, view in zip(others, views)]
-    shared, alone = _in_this_process(others, shortest_row)
+    shared, alone = _in_this_process(others, small, shortest_row)
     whole: list[Task] = [*map(Ranges, ranges.values()), *map(Inflation, members, members.values())]
     return Schedule(kept, streaming, spills, whole + shared, alone)
 
@@ -105,12 +108,11 @@ def _through_pipes(moves: list[Move], shortest_row: int) -> tuple[piping.Kept, l
     return {pipe: kept[pipe] for pipe in (*reached, *kept)}, streaming, later
 
 
-def _in_this_process(moves: Sequence[Move], shortest_row: int) -> tuple[list[Task], list[Task]]:
-    """Tasks that share the threads, and those that take them all."""
-    plain_casts, rest = list[Move](), list[Move]()
-    for move in moves:
-        (plain_casts if _is_small(move.view) and _sources_unbroken(move.view) else rest).append(move)
-    sweeps, apart = sweeps_among(rest, shortest_row)
+def _in_this_process(
+    moves: Sequence[Move], small: dict[Target, list[Move]], shortest_row: int
+) -> tuple[list[Task], list[Task]]:
+    """Tasks that share the threads, and those that take them all. More moves may join the `small` ones."""
+    sweeps, apart = sweeps_among(moves, shortest_row)
     shared: list[Task] = [
         sweep._replace(bands=bands)
         for sweep in sweeps
@@ -118,11 +120,10 @@ def _in_this_process(moves: Sequence[Move], shortest_row: int) -> tuple[list[Tas
         if (bands := sweep.bands[turn :: tuning.WORKERS])
     ]
     alone: list[Task] = []
-    small: dict[Target, list[Move]] = defaultdict(list)
     tiled: dict[Target, list[Task]] = defaultdict(list)
-    for move in (*plain_casts, *apart):
+    for move in apart:
         view = move.view
-        if _is_small(view):
+        if view.nbytes <= tuning.SHORT_READ and isinstance(view.storage, Node):
             small[move.target].append(move)
         elif (extents := tile_extents(view)) is not None:
             jobs = in_jobs(list(cut(whole_box(view.shape), extents)), view.nbytes)
@@ -138,12 +139,13 @@ def _in_this_process(moves: Sequence[Move], shortest_row: int) -> tuple[list[Tas
     return shared + _taking_turns(list(tiled.values())), alone
 
 
-def _is_small(view: View) -> bool:
-    return view.nbytes <= tuning.SHORT_READ and isinstance(view.storage, Node)
-
-
-def _sources_unbroken(view: View) -> bool:
-    return isinstance(node := view.storage, Node) and all(below.unbroken for below in node.inputs)
+def _lies_close(view: View, many: bool) -> bool:
+    """Whether a sweep would save it nothing. A stored view is worth numpy's import only among many."""
+    storage = view.storage
+    if isinstance(storage, Node):
+        return all(map(is_range, storage.inputs))
+    local = isinstance(storage, Extent) and isinstance(storage.source, LocalSource)
+    return many and local and storage.size <= min(8 * view.nbytes, tuning.SHORT_READ)
 
 
 def _taking_turns(by_file: Sequence[list[Task]]) -> list[Task]:

@@ -1,4 +1,4 @@
-"""The small route: computed views of one block each, where the calls cost more than the bytes."""
+"""The small route: views of one block each, where the calls cost more than the bytes."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -6,14 +6,15 @@ from typing import NamedTuple
 from tensorcli.engine import tuning
 from tensorcli.engine.blocks import bytes_read
 from tensorcli.engine.loops import underflow
-from tensorcli.engine.loops.assign import as_buffer
+from tensorcli.engine.loops.assign import as_buffer, over
 from tensorcli.engine.loops.casting import Array, bits_of, convert
 from tensorcli.engine.loops.evaluate import read
 from tensorcli.engine.moves import Move, Writer, moves_in_order
 from tensorcli.engine.pages import unzeroed
 from tensorcli.errors import Refusal
 from tensorcli.graph.elementwise import Map
-from tensorcli.graph.node import View, node_seen_whole
+from tensorcli.graph.node import View
+from tensorcli.kernel.layout import Layout
 from tensorcli.storage.extents import Extent
 
 
@@ -27,7 +28,7 @@ class Small(NamedTuple):
         with Writer(self.moves[0].target) as writer:
             for batch in _batches(self.moves):
                 try:
-                    data = _cast_as_one(batch) if len(batch) > 1 else read(batch[0].view)
+                    data = _as_one(batch)
                 except Refusal:
                     for move in batch:  # alone, the one at fault is named
                         read(move.view)
@@ -35,23 +36,40 @@ class Small(NamedTuple):
                 writer.write([as_buffer(data)], batch[0].at)
 
 
-def _plain_cast(view: View) -> object:
-    """Equal for casts of unbroken bytes that can be done as one. None for anything else."""
-    node = node_seen_whole(view)
-    return [cast[:3] for cast in node.casts] if isinstance(node, Map) and node.inputs[0].unbroken else None
+def _kind(view: View) -> object:
+    """Equal for views that can be done as one: like layouts in one file, or like casts of unbroken bytes."""
+    node = view.storage
+    if isinstance(node, Extent):
+        return node.source, view.layout[:3]
+    if isinstance(node, Map) and view.layout is node.layout and node.inputs[0].unbroken:
+        return [cast[:3] for cast in node.casts]
+    return None
 
 
 def _batches(moves: Sequence[Move]) -> Iterator[Sequence[Move]]:
-    """Neighbours in the target that are one kind of cast."""
+    """Neighbours in the target that are of one kind."""
     first, kind, end = 0, None, 0
     for number, (view, _, at) in enumerate(moves):
-        before, kind = kind, _plain_cast(view)
+        before, kind = kind, _kind(view)
         fits = kind is not None and kind == before and at == end and at - moves[first].at <= tuning.LONG_WRITE
         if number and not fits:
             yield moves[first:number]
             first = number
         end = at + view.nbytes
     yield moves[first:]
+
+
+def _as_one(batch: Sequence[Move]) -> Array:
+    first = batch[0].view
+    if len(batch) == 1:
+        return read(first)
+    if not isinstance(first.storage, Extent):
+        return _cast_as_one(batch)
+    dtype, shape, strides, _ = layout = first.layout._replace(offset=0)
+    low, high = layout.span()
+    spans = unzeroed(len(batch) * (high - low)).data
+    first.storage.source.read_runs([(move.view.file_offset or 0) + low for move in batch], high - low, spans)
+    return over(spans, Layout(dtype, (len(batch), *shape), ((high - low) * 8 // dtype.bits, *strides), -low))
 
 
 def _cast_as_one(batch: Sequence[Move]) -> Array:

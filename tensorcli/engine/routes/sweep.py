@@ -4,12 +4,13 @@ The views have one outer axis. A band is a range of that axis. For each index in
 holds the bytes from the first view over it to the last. A view may be cast, or joined from several storages.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
-from tensorcli.engine.loops.windows import has_rows_of
+from tensorcli.engine import tuning
+from tensorcli.engine.loops.windows import has_rows_of, rows
 from tensorcli.engine.moves import Move, Writer
 from tensorcli.engine.reads import addresses, rows_of
 from tensorcli.graph.node import View, crop, with_leaves
@@ -86,8 +87,9 @@ class Sweep(NamedTuple):
         buffers = [blank(len(self.bands[0]) * strip.pitch) for strip in self.strips]
         for count, alike in groupby(self.bands, len):
             windows = [Memory(buffer[: count * strip.pitch]) for strip, buffer in zip(self.strips, buffers)]
-            by_storage: _Windows = {s.extent: (s, window) for s, window in zip(self.strips, windows)}
-            servers = [_server(move, count, by_storage, self.shortest_row) for move in self.moves]
+            by_storage: _Windows = {s.extent: (s, Extent(w, 0, w.size)) for s, w in zip(self.strips, windows)}
+            shares = [(move, _in_windows(move.view, count, by_storage)) for move in self.moves]
+            servers = [_server(stack, self.shortest_row) for stack in _stacks(shares)]
             for band in alike:
                 for strip, window in zip(self.strips, windows):
                     strip.extent.source.read_runs(*strip.runs(band), window.data)
@@ -95,39 +97,73 @@ class Sweep(NamedTuple):
                     serve(band.start)
 
 
-_Windows = dict[Storage, tuple[Strip, Memory]]
+_Windows = dict[Storage, tuple[Strip, Extent]]
+_Share = tuple[Move, View]  # a move, and its band in the windows
 
 
-def _server(move: Move, count: int, windows: _Windows, shortest_row: int) -> Callable[[int], None]:
-    """What writes the move's share of the windows, given the index at which the band in them starts."""
-    view, target, start = move
-    axis, output = outer_axis(view), dense(view.dtype, view.shape)
+def _in_windows(view: View, count: int, windows: _Windows) -> View:
+    """Its first band of `count`, over the windows in place of the storages."""
+    axis = outer_axis(view)
 
     def in_its_window(part: View) -> View:
         (strip, window), (dtype, shape, strides, offset) = windows[part.storage], part.layout
         strides = (*strides[:axis], strip.pitch * 8 // dtype.bits, *strides[axis + 1 :])
-        return View(Extent(window, 0, window.size), Layout(dtype, shape, strides, offset - strip.low))
+        return View(window, Layout(dtype, shape, strides, offset - strip.low))
 
-    box = _band(view.shape, axis, count)
-    band, place = with_leaves(crop(view, box), in_its_window), boxed(output, box)
-    per_index = output.strides[axis] * view.dtype.bits // 8
+    return with_leaves(crop(view, _band(view.shape, axis, count)), in_its_window)
+
+
+def _stacks(shares: Sequence[_Share]) -> Iterator[list[_Share]]:
+    """Neighbours of one shape at equal steps. Gathering them in one call saves a fifth of the time."""
+    stack = [shares[0]]
+    for move, band in shares[1:]:
+        first, last = stack[0][1], stack[-1][1]
+        step = band.layout.offset - last.layout.offset
+        regular = len(stack) == 1 or step == stack[1][1].layout.offset - first.layout.offset
+        alike = (
+            band.storage is first.storage
+            and band.layout.alike(first.layout)
+            and move.view.shape == stack[0][0].view.shape
+        )
+        if alike and regular and step * 8 % band.dtype.bits == 0 and len(stack) * band.nbytes < tuning.BLOCK:
+            stack.append((move, band))
+        else:
+            yield stack
+            stack = [(move, band)]
+    yield stack
+
+
+def _server(stack: Sequence[_Share], shortest_row: int) -> Callable[[int], None]:
+    """What writes these moves' shares of the windows, given the index at which the band in them starts."""
+    (view, *_), band = stack[0]
+    output = dense(view.dtype, view.shape)
+    place, per_index = (
+        boxed(output, whole_box(band.shape)),
+        output.strides[outer_axis(view)] * view.dtype.bits // 8,
+    )
     if place.contiguous and has_rows_of(band, shortest_row):
-        (starts, length), data = rows_of(band.layout), windows[view.storage][1].data
-        rows = [data[at : at + length] for at in starts]
+        pieces = [some for _, band in stack for some in rows(band, bytearray)]
 
         def write_rows(index: int) -> None:
-            with Writer(target) as writer:
-                writer.write(rows, start + index * per_index)
+            for ((_, target, start), _), some in zip(stack, pieces):
+                with Writer(target) as writer:
+                    writer.write(some, start + index * per_index)
 
         return write_rows
 
     from tensorcli.engine.loops.assign import as_buffer
     from tensorcli.engine.loops.evaluate import read
 
-    places = rows_of(place)
+    places, nbytes = rows_of(place), band.nbytes
+    if len(stack) > 1:
+        dtype, shape, strides, offset = band.layout
+        step = (stack[1][1].layout.offset - offset) * 8 // dtype.bits
+        band = View(band.storage, Layout(dtype, (len(stack), *shape), (step, *strides), offset))
 
     def gather_and_write(index: int) -> None:
-        with Writer(target) as writer:
-            writer.scatter(as_buffer(read(band)), start + index * per_index, *places)
+        data = as_buffer(read(band))
+        for ((_, target, start), _), at in zip(stack, range(0, len(data), nbytes)):
+            with Writer(target) as writer:
+                writer.scatter(data[at : at + nbytes], start + index * per_index, *places)
 
     return gather_and_write
