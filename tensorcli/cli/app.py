@@ -2,6 +2,7 @@
 
 import inspect
 import io
+import os
 import re
 import sys
 from collections.abc import Callable
@@ -142,10 +143,11 @@ def _command_at(arguments: list[str], start: int) -> str:
     name = next(iter(arguments[start:]), "")
     if name in COMMANDS:
         return name
-    close = f"did you mean {' or '.join(found)}? " if (found := nearest(name, COMMANDS)) else ""
+    close = nearest(name, COMMANDS)
+    hint = f"did you mean {' or '.join(close)}?" if close else f"the commands are {', '.join(COMMANDS)}"
     raise TensorError(
         f"'{THEN}' is followed by {repr(shortened(name)) if name else 'nothing'}, where a command should be",
-        f"{close}The commands are {', '.join(COMMANDS)}. A file of that name is written ./{THEN}",
+        hint + f"; a file called {THEN} is written ./{THEN}" * os.path.lexists(THEN),
     )
 
 

@@ -128,7 +128,7 @@ def _run(run: Run, stage: Stage, before: Sequence[Report]) -> list[Report] | int
     by_input: dict[object, list[Report]] = defaultdict(list)
     for given in by_part.values():
         result = _as_after_a_file(run, stage._replace(given=given))
-        if None in by_part or isinstance(result, int):
+        if list(by_part) == [None] or isinstance(result, int):
             return result
         for report in result:
             by_input[report.bundles[0].origin.opened[0]].append(report)

@@ -112,9 +112,13 @@ class Pipe(Source):
 
     def lend(self, outlet: int, length: int, offset: int) -> int:
         """Send some of those bytes on, uncopied. After 0, plain reads do the work or name the fault."""
-        if self._kept is None or offset != self._at or offset < len(self._opening):
+        if self._kept is None or offset < self._at:
             return 0
-        count = system.pass_on(self._held.fd, outlet, min(length, self._kept.next_after(offset) - offset))
+        length = min(length, self._kept.next_after(offset) - offset)
+        self._pass_to(offset)
+        if known := self._opening[offset : offset + length]:
+            system.write_all(outlet, known)
+        count = len(known) or system.pass_on(self._held.fd, outlet, length)
         self._at += count
         return count
 

@@ -4,7 +4,8 @@ import os
 import stat
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
+from threading import Lock
 from typing import NamedTuple
 
 from tensorcli.errors import TensorError, about
@@ -192,20 +193,21 @@ class Scratch(LocalSource):
         self.place = f"scratch space in {self._folder} (set by TMPDIR)"
         self.name = name or self.place
         self.size = 0
-
-    @cached_property
-    def _held(self) -> Descriptor:
-        import tempfile
-
-        with about(self.place), tempfile.TemporaryFile(dir=self._folder) as file:
-            return Descriptor(os.dup(file.fileno()))
+        self._held: Descriptor | None = None
+        self._lock = Lock()
 
     def descriptor(self) -> Descriptor:
-        return self._held
+        with self._lock:
+            if self._held is None:
+                import tempfile
+
+                with about(self.place), tempfile.TemporaryFile(dir=self._folder) as file:
+                    self._held = Descriptor(os.dup(file.fileno()))
+            return self._held
 
     def lend(self, outlet: int, length: int, offset: int) -> int:
         """Send some of those bytes on, uncopied. After 0, plain writes take over."""
-        return system.lend(self._held.fd, outlet, length, offset) if length else 0
+        return system.lend(self.descriptor().fd, outlet, length, offset) if length else 0
 
     def reserve(self, nbytes: int) -> int:
         """The offset of that much unused room."""

@@ -70,6 +70,16 @@ def test_float32_at_and_beside_every_tie(target):
     assert fingerprint(cast(values, target)) == fingerprint(values.astype(dtype_named(target)))
 
 
+@pytest.mark.parametrize("source", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("target", ["float32", "float16", "bfloat16"])
+def test_a_lone_nan_stays_one_whatever_its_payload(source, target):
+    ones = np.ones(100, dtype_named(source))
+    for nan in (-1, np.iinfo(f"i{ones.itemsize}").max):
+        values = ones.copy()
+        values.view(f"i{ones.itemsize}")[37] = nan
+        assert np.flatnonzero(np.isnan(cast(values, target))).tolist() == [37]
+
+
 @pytest.mark.parametrize("source", ["float16", "bfloat16", "int16", "uint16"])
 def test_exactly_the_ruined_values_are_marked(source):
     from tensorcli.engine.loops.casting import _store_and_mend

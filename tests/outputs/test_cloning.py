@@ -44,6 +44,20 @@ def test_unbroken_bytes_take_no_new_space(line, expected, xfs, cli):
     holds(line.split()[-1], expected)
 
 
+def test_parts_that_are_joined_and_split_again_are_cloned_as_forecast(xfs, cli):
+    cli("split a.npy -n 2 -o two{i}.npy")
+    line = "concat two{i}.npy then split -n 4 -o four{i}.npy"
+    forecast = cli.json(f"{line} --dry-run")["bytes"]
+    os.sync()
+    free = shutil.disk_usage(".").free
+    cli(line)
+    os.sync()
+    assert free - shutil.disk_usage(".").free < 1 << 20
+    assert f"{forecast['cloned'] / 2**20:.1f} MiB cloned" in cli.err and forecast["read"] < 40_000
+    for i, part in enumerate(np.split(A, 4)):
+        holds(f"four{i}.npy", part)
+
+
 def test_share_never_falls_back_to_copying(cli, mounted):
     np.save("a.npy", A[:2])
     folder = mounted("-t", "tmpfs", "tmpfs")

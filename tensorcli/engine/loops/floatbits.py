@@ -18,9 +18,11 @@ def all_finite(floats: NDArray[Any], name: str) -> bool:
 def cast_if_finite(values: NDArray[Any], source: str, out: NDArray[Any], target: str) -> bool:
     """Between the three floats that CPUs convert themselves. After False, `out` is still to be filled.
 
-    Infinities have to be judged, and numkong gives NaNs other payloads than numpy does, so both are left out.
+    Infinities have to be judged. NaNs are kept from numkong, which rounds some of them to a bfloat16 zero.
     """
     if source not in _IN_HARDWARE or target not in _IN_HARDWARE:
+        return False
+    if np.isnan(values.max()) if source == "float32" else not all_finite(values, source):
         return False
     import numkong
 
@@ -29,7 +31,7 @@ def cast_if_finite(values: NDArray[Any], source: str, out: NDArray[Any], target:
 
     cast: Any = numkong.astype
     cast(typed(values, source), target, out=typed(out, target))
-    return all_finite(values, source) if target == "float32" else all_finite(out, target)
+    return target == "float32" or all_finite(out, target)
 
 
 def rounded_to_odd(floats: NDArray[np.float32]) -> NDArray[Any]:

@@ -12,6 +12,7 @@ from tensorcli.engine.routes.sweep import Strip, Sweep, first_row, outer_axis
 from tensorcli.graph.node import View
 from tensorcli.graph.pushdown import terminals
 from tensorcli.storage.extents import Extent
+from tensorcli.storage.pipes import Pipe
 
 
 def sweeps_among(moves: Iterable[Move], shortest_row: int) -> tuple[list[Sweep], list[Move]]:
@@ -61,7 +62,8 @@ def _sweeps(moves: Sequence[Move], shortest_row: int) -> list[Sweep]:
         return []  # rows this long are read apart at no cost, even from a disk
     # Each of very many parts would get a short write from every band. Fewer at a time get longer ones.
     short_writes = len(moves) * tuning.SHORT_WRITE > tuning.TILE and width * size > tuning.TILE
-    if width > tuning.TILE or (short_writes and width >= tuning.SHORT_READ // 3):
+    read_once = any(isinstance(strip.extent.source, Pipe) for strip in strips)
+    if width > tuning.TILE or (short_writes and width >= tuning.SHORT_READ // 3 and not read_once):
         middle = len(moves) // 2
         halves = (
             [_sweeps(half, shortest_row) for half in (moves[:middle], moves[middle:])] if middle else [[]]
