@@ -23,6 +23,11 @@ def layers(array: np.ndarray, count: int) -> dict[str, np.ndarray]:
     return {f"h.{number}.weight": part for number, part in enumerate(np.array_split(array, count))}
 
 
+def attention(array: np.ndarray) -> dict[str, np.ndarray]:
+    parts = np.array_split(array, 3 * min(32, rows // 2))
+    return {f"h.{at // 3}.{'qkv'[at % 3]}": part for at, part in enumerate(parts)}
+
+
 def with_twins(tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Every eighth is a copy of the one before."""
     arrays = list(tensors.values())
@@ -82,6 +87,7 @@ OTHERS = {
     "model": model,
     "int8.safetensors": lambda: save_file(with_scales(layers(a.view("i1"), min(64, rows // 2))), name),
     "bf16.safetensors": lambda: save_file(layers(a.astype(ml_dtypes.bfloat16), min(32, rows)), name),
+    "qkv.safetensors": lambda: save_file(attention(np.concatenate([a.astype(ml_dtypes.bfloat16)] * 2)), name),
     "tiny.safetensors": lambda: save_file(layers(np.resize(a, (50_000, 16)), 50_000), name),
     "many.safetensors": lambda: save_file(layers(np.resize(a, (100_000, 4)), 100_000), name),
     "m.npz": lambda: np.savez(name, **layers(a, 8)),

@@ -107,6 +107,9 @@ SIDE_FILES = (
     "json.dump(json.load(open('model/config.json')) | {'dtype': 'float16'}, open('out/config.json', 'w'))\n"
 )
 LIBRARY = "from safetensors import safe_open\nfrom safetensors.numpy import load_file, save_file\n"
+FUSE = """m = load_file('qkv.safetensors'); layers = [k[:-2] for k in m if k.endswith('.q')]
+fused = {{f'model.{{p}}.qkv': {join}([m.pop(f'{{p}}.{{x}}') for x in 'qkv']).{cast} for p in layers}}
+save_file(fused, 'out/0.safetensors')"""
 RESHARD = """f = safe_open('m.safetensors', 'np', backend=%r); keys = f.offset_keys(); n = len(keys) // 4
 for i in range(4): save_file({k: f.get_tensor(k) for k in keys[i*n:i*n+n]}, f'out/{i}.safetensors')"""
 HEADER = (
@@ -160,7 +163,7 @@ JOBS = {
     "pipe": Job(
         "a.npy",
         "cat a.npy | view - --shape -1 -o - | cat > out/0.npy",
-        "tc.save(tc.view(tc.open('-'), [tc.Step('shape', '-1')]), '-')",
+        "tc.save(tc.view(tc.open('-', stream=True), [tc.Step('shape', '-1')]), '-')",
         [PIPE],
     ),
     "npy-to-pdtensor": convert("a.npy", "out/0.pdtensor", *loaded_or_mapped("a.npy", PADDLE)),
@@ -239,6 +242,38 @@ JOBS = {
         lambda record: record["ok"],
     ),
     "cast-checkpoint": cast_checkpoint("bf16.safetensors"),
+    "chain": Job(
+        "qkv.safetensors",
+        "concat qkv.safetensors -t '{p}.{part}' --from q,k,v --as '{p}.qkv' "
+        "then convert --rename '*=model.*' then cast --dtype float16 -o out/0.safetensors",
+        "m = tc.fuse(tc.open('qkv.safetensors'), 'qkv', tc.Pick('{p}.{part}'), '{p}.qkv')\n"
+        "tc.save(tc.cast(tc.rename(m, [('*', 'model.*')]), 'float16'), 'out/0.safetensors')",
+        [
+            f"import ml_dtypes\n{LIBRARY}" + FUSE.format(join="np.concatenate", cast="astype('f2')"),
+            "import torch\nfrom safetensors.torch import load_file, save_file\n"
+            + FUSE.format(join="torch.cat", cast="half()"),
+        ],
+        goal=5,
+    ),
+    "four-ranks-to-two": Job(
+        "columns",
+        "concat 'columns/{i}.npy' --axis 1 then split --num 2 --axis 1 -o 'out/{i}.npy'",
+        "m = tc.concat([tc.open(f'columns/{i}.npy') for i in range(4)], tc.Rule(1))\n"
+        "tc.save(tc.split(m, tc.Cut(2), tc.Rule(1)).as_bundles(), 'out/{i}.npy')",
+        [
+            "t = [np.load(f'columns/{i}.npy', mmap_mode='r') for i in range(4)]\n"
+            "for i in range(2): np.save(f'out/{i}.npy', np.concatenate(t[2 * i : 2 * i + 2], 1))"
+        ],
+    ),
+    "cast-then-split": Job(
+        "a.npy",
+        "cast a.npy --dtype float16 then split --num 8 --axis 1 -o 'out/{i}.npy'",
+        "p = tc.split(tc.cast(tc.open('a.npy'), 'float16'), tc.Cut(8), tc.Rule(1))\n"
+        "tc.save(p.as_bundles(), 'out/{i}.npy')",
+        loaded_or_mapped(
+            "a.npy", "for i, p in enumerate(np.split(a, 8, 1)): np.save(f'out/{i}.npy', p.astype('f2'))"
+        ),
+    ),
     "cast-model": Job(
         "model",
         "cast model --dtype float16 -o out/",

@@ -12,6 +12,7 @@ PATIENCE = 600  # seconds
 SPARSE = "np.lib.format.open_memmap('in.npy', 'w+', 'float32', (n * 2**13, 2**15))"
 TENSORS = "save_file({f'h.{i}.w': np.ones(16, 'f4') for i in range(n)}, 'in.safetensors')"
 MATRIX = "np.save('in.npy', np.ones((n * 16, 64), 'f4'))"
+FUSED = "np.save('in.npy', np.ones((1024, 3 * n), 'f4'))"
 # What grows, its usual size, the script that makes the input, and the commands.
 CASES = [
     (
@@ -24,8 +25,14 @@ CASES = [
         "tensors",
         10_000,
         TENSORS,
-        ["info in.safetensors", "hash in.safetensors", "cast in.safetensors --dtype f16 -o out/"],
+        [
+            "info in.safetensors",
+            "hash in.safetensors",
+            "cast in.safetensors --dtype f16 -o out/",
+            "split in.safetensors -n 4 -o 'out/{{i}}.safetensors'",
+        ],
     ),
+    ("groups", 256, FUSED, ["split in.npy -n 3 --axis 1 --groups {n} -o out/"]),
     ("parts", 1_000, MATRIX, ["split in.npy -n {n} -o out/", "split in.npy -n {n} -o out/parts.safetensors"]),
 ]
 

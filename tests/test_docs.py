@@ -50,6 +50,7 @@ def test_the_reference_and_the_lists_are_current():
         limits.NPY_HEADER_BYTES,
         limits.NESTING,
         limits.RANK,
+        limits.RESHAPED_JOINS,
         limits.TENSORS,
         limits.PARTS,
         limits.SIDE_FILES,
@@ -58,7 +59,7 @@ def test_the_reference_and_the_lists_are_current():
 
 
 def test_every_recipe():
-    shapes = {"attn.c_attn.weight": (128, 384), "attn.c_attn.bias": (384,), "attn.c_proj.weight": (128, 128)}
+    shapes = {"attn.c_attn.weight": (128, 768), "attn.c_attn.bias": (768,), "attn.c_proj.weight": (256, 128)}
     shapes |= {"mlp.c_fc.weight": (128, 512), "mlp.c_proj.weight": (512, 128), "ln_1.weight": (128,)}
     gpt2 = {f"h.0.{name}": counting(*shape) for name, shape in shapes.items()} | {
         "wte.weight": counting(11, 128)
@@ -85,8 +86,11 @@ def test_every_recipe():
     assert done.returncode == 0, done.stderr
 
     fused = gpt2["h.0.attn.c_attn.weight"]
-    assert np.array_equal(load("qkv.safetensors")["h.0.attn.k_proj.weight"], fused[:, 128:256])
-    assert np.array_equal(load("rank1.safetensors")["h.0.attn.c_attn.weight"][:, 64:128], fused[:, 192:256])
+    assert np.array_equal(load("qkv.safetensors")["h.0.attn.k_proj.weight"], fused[:, 256:512])
+    assert np.array_equal(load("rank1.safetensors")["h.0.attn.c_attn.weight"][:, 128:256], fused[:, 384:512])
+    assert np.array_equal(
+        load("quarter3.safetensors")["h.0.attn.c_attn.weight"][:, 64:128], fused[:, 448:512]
+    )
     for path in ("fused.safetensors", "merged.safetensors", "sharded", "tied.safetensors"):
         holds(path, gpt2)
     holds("untied.safetensors", {**gpt2, "lm_head.weight": gpt2["wte.weight"]})
