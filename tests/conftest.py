@@ -64,6 +64,7 @@ def shrink(monkeypatch):
             "JOB": 32,
             "ARRAY": 512,
             "SHORT_READ": 2,
+            "COMPUTED_GAP": 4,
             "SHORT_WRITE": 24,
             "LONG_WRITE": 32,
             "ROW": 4,

@@ -39,6 +39,22 @@ def test_the_columns_of_a_view_are_read_in_one_sweep(line, reads, cli):
     assert sum(reads) < (4 if "diff" in line else 1.2) * array.nbytes
 
 
+@pytest.mark.parametrize(
+    "lead",
+    [
+        "cast a.npy --dtype float4_e2m1fn --lossy",
+        "cast a.npy --dtype f16 --lossy then view --dtype uint8",
+        "concat a.npy a.npy --axis 1 then view --shape -1,1280",
+        "view a.npy -T --reshape -1,1280",
+    ],
+)
+@pytest.mark.parametrize("end", ["-o {i}.safetensors", "then hash"])
+def test_columns_that_stay_on_top_of_a_node_share_its_work(lead, end, reads, cli):
+    np.save("a.npy", array := counting(1000, 512))
+    cli(f"{lead} then split -n 64 --axis 1 {end}")
+    assert sum(reads) < (2.1 if "concat" in lead else 1.1) * array.nbytes
+
+
 def test_many_patterns_find_what_each_finds_alone():
     rng = np.random.default_rng(0)
     words = ["h", "layer1", "layer12", "w", "bias", "", "[0]", "7", "17", "q_proj"]

@@ -99,6 +99,7 @@ def _stages(chain: Sequence[Parsed]) -> list[Stage]:
             printing,
             destination,
             sum(map(len, names)),
+            ends_in_tables=chain[-1].writing is not None and (destination is None or writing.dry_run),
             is_last=parsed is chain[-1],
             is_last_of_its_kind=all(later.name != parsed.name for later in chain[at + 1 :]),
         )

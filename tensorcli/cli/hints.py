@@ -31,6 +31,8 @@ def _option_for(refusal: Refusal) -> str:
     rule, numbers = refusal.rule, refusal.numbers
     if rule == "divide-evenly" and "num" in numbers:
         return "--uneven spreads the remainder over the first parts"
+    if rule == "underflow" and numbers["partly"]:
+        return f"--spool has the rest of the pipe's tensor counted too; {_BY_RULE[rule]}"
     if rule == "byte-order" and isinstance(dtype := numbers["dtype"], DType) and dtype.kind != "opaque":
         return f"swap its bytes first, with cast --dtype {dtype.name}"
     return _BY_RULE.get(rule, "").format(**numbers)

@@ -54,6 +54,8 @@ class Stage(NamedTuple):
     printing: Printing
     destination: Destination | None
     sources_in_all: int
+    ends_in_tables: bool
+    # And these are its place in the chain.
     is_last: bool
     is_last_of_its_kind: bool
     given: Sequence[Bundle] = ()  # by the stage before

@@ -56,7 +56,9 @@ def command(
       tensorcli view huge.npy --slice :,:256 -o left.tview
     """
     steps = given.in_order(stage.line.typed)
-    bundles = stage.bundles(stage.options()._replace(rows=rows_needed(steps)))
+    # A table shows the input too, so for that, a raw pipe has to be read whole.
+    rows = None if stage.ends_in_tables or draw else rows_needed(steps)
+    bundles = stage.bundles(stage.options()._replace(rows=rows))
     reports = [
         Report([untouched(bundle)]) if pick is None else _viewed(bundle, steps, pick, stage.line)
         for bundle, pick in zip(bundles, picks_for(bundles, picking.pick))

@@ -13,7 +13,6 @@ from tensorcli.kernel.regions import Box, Order, c_order, covering, cut, grown, 
 from tensorcli.kernel.view import permute
 from tensorcli.storage.extents import Extent
 from tensorcli.storage.members import Member
-from tensorcli.storage.sources import Source
 
 T = TypeVar("T")
 
@@ -95,16 +94,26 @@ def in_jobs(boxes: Sequence[T], nbytes: int) -> list[Sequence[T]]:
     return [boxes[at : at + size] for at in range(0, len(boxes), size)]
 
 
+def gap_of(storage: Extent | Node) -> int:
+    return storage.source.gap if isinstance(storage, Extent) else tuning.COMPUTED_GAP
+
+
+def bytes_read_for(storage: Extent | Node, nbytes: int) -> int:
+    """What that many bytes of the storage take from the sources."""
+    if isinstance(storage, Extent):
+        return nbytes
+    return sum(map(bytes_read, storage.inputs)) * nbytes // storage.size
+
+
 def bytes_read(view: View) -> int:
     """What reading it takes from its sources, with the gaps that are read across."""
     total = 0
     for part in terminals(view):
-        storage = part.storage
+        storage, layout = part.storage, part.layout.as_bytes() if part.dtype.packed else part.layout
         if isinstance(storage, Node):
-            made = plan_reads(part.layout, Source.gap).fetched
-            total += sum(map(bytes_read, storage.inputs)) * made // storage.size
-        elif isinstance(storage, Extent) and not part.layout.contiguous:
-            total += plan_reads(part.layout, storage.source.gap).fetched
+            total += bytes_read_for(storage, plan_reads(layout, gap_of(storage)).fetched)
+        elif isinstance(storage, Extent) and not layout.contiguous:
+            total += plan_reads(layout, storage.source.gap).fetched
         else:
             total += storage.stored.size if isinstance(storage, Member) else part.nbytes
     return total

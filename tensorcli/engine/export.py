@@ -16,7 +16,7 @@ from tensorcli.engine.reading import reading
 from tensorcli.engine.values import readable
 from tensorcli.errors import about
 from tensorcli.graph.elementwise import cast
-from tensorcli.graph.node import View, bytes_of
+from tensorcli.graph.node import View, bytes_of, with_leaves
 from tensorcli.graph.packing import unpacked
 from tensorcli.graph.pushdown import pushed
 from tensorcli.kernel.dtypes import NUMPY_CODES
@@ -67,17 +67,21 @@ def _mapped(view: View, may_run_backwards: bool = True) -> Array:
             check()
         if not view.nbytes:
             return np.empty(view.shape, bits_of(-(-view.dtype.bits // 8)))
+        asked, view = view, pushed(unpacked(view))
         # What was asked for in C order is given so, though the same values may lie in a file in another.
-        computed, view = view.storage, pushed(unpacked(view))
-        as_it_lies = view.layout.contiguous or view.storage is computed
-        if isinstance(view.storage, Member) and not view.whole:
-            view = View(_inflated(view.storage), view.layout)
+        keeps_its_order = view.layout.contiguous or view.storage is asked.storage
+        (view,) = with_leaves([view], _over_inflated)
         in_a_file = isinstance(view.storage, Extent) and isinstance(view.storage.source, LocalSource)
-        if in_a_file and as_it_lies and (may_run_backwards or min(view.layout.strides, default=0) >= 0):
+        if in_a_file and keeps_its_order and (may_run_backwards or min(view.layout.strides, default=0) >= 0):
             return _over_pages(view)
         if view.nbytes <= tuning.ARRAY and not isinstance(view.storage, Member):
             return read_in_c_order(readable(view), np.empty(view.shape, bits_of(view.dtype.bits // 8)))
         return _over_pages(*staged(spilled([view])))
+
+
+def _over_inflated(leaf: View) -> View:
+    is_a_part = isinstance(leaf.storage, Member) and not leaf.whole
+    return View(_inflated(leaf.storage), leaf.layout) if is_a_part else leaf
 
 
 @lru_cache(maxsize=2)  # or a loop over a compressed member's rows would inflate all of it for each

@@ -16,6 +16,7 @@ HEAP_BLOCK = BLOCK * 9 // 8  # a larger block gets pages of its own
 ARRAY = 64 << 20  # up to this much is computed in memory for `.numpy()`, and more in scratch space
 JOB = 32 << 20  # blocks go to a thread this much at a time
 SHORT_READ = 32 << 10  # below this, a read costs more for the call than for its bytes
+COMPUTED_GAP = 64 << 10  # computing across a gap this wide costs no more than starting again after it
 SHORT_WRITE = 96 << 10  # likewise; a short write also leaves the page cache in small pieces
 LONG_WRITE = 512 << 10  # past this, longer is no faster
 ROW = 1024  # rows this long go to pwritev as they are, with no numpy

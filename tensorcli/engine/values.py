@@ -14,6 +14,7 @@ from tensorcli.engine.streams import chunks
 from tensorcli.graph.node import View, crop
 from tensorcli.graph.packing import unpacked
 from tensorcli.graph.pushdown import pushed
+from tensorcli.graph.ruin import lenient
 from tensorcli.kernel.dtypes import NUMPY_CODES
 
 
@@ -23,8 +24,8 @@ def readable(view: View) -> View:
 
 
 def blocks_of(view: View) -> Iterator[Array]:
-    """Its bits, in an order that suits its sources."""
-    view = readable(as_it_lies(pushed(view)))
+    """Its bits, in an order that suits its sources. No value is refused."""
+    view = lenient(readable(as_it_lies(pushed(view))))
     return (read_in_c_order(crop(view, box)) for box in ordered_boxes(view))
 
 

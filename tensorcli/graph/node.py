@@ -51,10 +51,11 @@ Placed = tuple[Shape, View]  # the corner of a box, and what fills the box
 class Node(Storage, Frozen):
     """Bytes that are nowhere yet: the C order of `layout`. The engine makes them as they are needed."""
 
-    __slots__ = ("inputs", "layout", "number")
+    __slots__ = ("inputs", "layout", "number", "remembered")
     inputs: Sequence[View]
     layout: Layout
     number: int
+    remembered: dict[object, View]
     by_boxes: ClassVar[bool] = True  # any box of it can be made from boxes of its inputs
     _numbers = count(1)
 
@@ -67,6 +68,12 @@ class Node(Storage, Frozen):
     @property
     def label(self) -> str:
         return f"computed:{self.number}"
+
+    def remembering(self, key: object, work_out: Callable[[], View]) -> View:
+        """One answer for each key, so that the views which ask for it share it."""
+        if not hasattr(self, "remembered"):
+            set_field(self, "remembered", {})
+        return self.remembered.get(key) or self.remembered.setdefault(key, work_out())
 
     def view(self) -> View:
         return View(self, self.layout)
@@ -140,13 +147,20 @@ def leaves(view: View) -> Sequence[View]:
     return [below for below in views_under(view) if not isinstance(below.storage, Node)]
 
 
-def with_leaves(view: View, replace: Callable[[View], View]) -> View:
-    """For a view that has been pushed down, and so is shallow."""
-    node = view.storage
-    if not isinstance(node, Node):
-        return replace(view)
-    inputs = [with_leaves(below, replace) for below in node.inputs]
-    return view if inputs == list(node.inputs) else View(node.on(inputs), view.layout)
+def with_leaves(views: Sequence[View], replace: Callable[[View], View]) -> list[View]:
+    """For views that have been pushed down, and so are shallow. Those that share a node still do."""
+    rebuilt: dict[Node, Node] = {}
+
+    def with_own(view: View) -> View:
+        node = view.storage
+        if not isinstance(node, Node):
+            return replace(view)
+        if node not in rebuilt:
+            inputs = list(map(with_own, node.inputs))
+            rebuilt[node] = node if inputs == list(node.inputs) else node.on(inputs)
+        return view if rebuilt[node] is node else View(rebuilt[node], view.layout)
+
+    return [with_own(view) if view.nbytes else view for view in views]
 
 
 def same_tensor(a: View, b: View) -> bool:

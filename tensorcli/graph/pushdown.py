@@ -5,12 +5,12 @@ A few views cannot go through a node, such as one that cuts across the rows of a
 top of the part of the node that it spans, and the engine makes that part's bytes a range at a time.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from operator import add
 
 from tensorcli import limits
 from tensorcli.graph.elementwise import Cast, Map
-from tensorcli.graph.mosaic import Mosaic, assembled, view_of
+from tensorcli.graph.mosaic import Mosaic, as_if_written, assembled, view_of
 from tensorcli.graph.node import Node, Placed, View, node_seen_whole
 from tensorcli.kernel.compose import refined, same_items
 from tensorcli.kernel.layout import Shape, dense
@@ -49,19 +49,35 @@ def _left_on_top(view: View, node: Node, depth: int) -> View:
         finer = refined(layout, node.layout.shape)
         if finer.shape != layout.shape and node.push(finer) is not None:
             return view_of(pushed(View(node, finer), depth), dense(layout.dtype, layout.shape))
-    part, skipped = node.around(*layout.span())
-    if node.by_boxes:
-        part = pushed(part, depth)
-    else:
-        assert isinstance(part.storage, Node)
-        part = part.storage.on([pushed(below, depth) for below in part.storage.inputs]).view()
-    return view_of(part, layout._replace(offset=layout.offset - skipped))
+    # The span is rounded outwards, so that views which interleave come to lie on one node, and can be swept.
+    low, high = layout.span()
+    grain = 1 << max((high - low).bit_length() - 3, 0)
+    low, high = low - low % grain, min(high + -high % grain, node.size)
+    part, skipped = node.around(low, high)
+    below = node.remembering((skipped, part.nbytes), lambda: _in_one_storage(part, depth))
+    return View(below.storage, layout._replace(offset=below.layout.offset + layout.offset - skipped))
+
+
+def _in_one_storage(view: View, depth: int) -> View:
+    """Pushed down, and unbroken."""
+    node = view.storage
+    if isinstance(node, Node) and not node.by_boxes and view.whole:
+        return node.on([pushed(below, depth) for below in node.inputs]).view()
+    view = pushed(view, depth)
+    return view if view.layout.contiguous else as_if_written(view)
 
 
 def terminals(view: View) -> Sequence[View]:
     """What fills a pushed view's boxes, on its own axes: stored views, and those left on top of a node."""
     node = node_seen_whole(view)
     return (view,) if node is None else [each for below in node.inputs for each in terminals(below)]
+
+
+def with_terminals(view: View, replace: Callable[[View], View]) -> View:
+    node = node_seen_whole(view)
+    if node is None:
+        return replace(view)
+    return View(node.on([with_terminals(below, replace) for below in node.inputs]), view.layout)
 
 
 def in_sequence(view: View) -> Iterator[View]:

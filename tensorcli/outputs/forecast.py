@@ -6,13 +6,12 @@ from typing import NamedTuple
 from tensorcli.engine.moves import Move, Target, moves_of
 from tensorcli.engine.planner import costs
 from tensorcli.engine.planner.costs import Cost
-from tensorcli.engine.planner.spilling import spilled
 from tensorcli.engine.reading import sources_of, unchecked_members
 from tensorcli.engine.routes.unbroken import not_cloned
 from tensorcli.formats.base import Archive
 from tensorcli.graph.pushdown import pushed
 from tensorcli.outputs.fill import placed
-from tensorcli.outputs.in_order import may_be_refused
+from tensorcli.outputs.in_order import checked_first
 from tensorcli.outputs.plan import Output, Plan
 from tensorcli.outputs.write import tally
 from tensorcli.storage import system
@@ -70,9 +69,5 @@ def _of_stream(output: Output) -> Cost:
     views = output.views()
     if isinstance(output.contents, Archive):
         return costs.total([costs.of_streaming(views), Cost(output.nbytes, output.nbytes)])
-    doubtful = [] if output.states_its_length else list(filter(may_be_refused, views))
-    spills, copies = spilled(doubtful)
-    made = dict(zip(doubtful, copies))
-    return costs.total(
-        [costs.of_spills(spills), costs.of_streaming([made.get(view, view) for view in views])]
-    )
+    spills, ready = checked_first(output)
+    return costs.total([costs.of_spills(spills), costs.of_streaming(ready)])

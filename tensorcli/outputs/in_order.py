@@ -8,7 +8,7 @@ from itertools import groupby
 
 from tensorcli.engine import workers
 from tensorcli.engine.copy import staged
-from tensorcli.engine.planner.spilling import spilled
+from tensorcli.engine.planner.spilling import Staging, spilled
 from tensorcli.engine.reading import pipes_under, reading
 from tensorcli.engine.streams import Lend, chunks, lined_up
 from tensorcli.errors import about
@@ -130,15 +130,22 @@ def _zipped_in_scratch(output: Output) -> Output:
 
 
 def _checked_in_scratch(output: Output) -> Output:
-    """Whatever could be refused half way is done first."""
-    doubtful = list(filter(may_be_refused, output.views()))
-    with reading(doubtful) as checks:
+    staging = checked_first(output)
+    with reading(filter(_may_be_refused, output.views())) as checks:
         workers.run(checks, output.nbytes)
-        made = dict(zip(doubtful, staged(spilled(doubtful))))
-    return output.with_views(made.get(view, view) for view in output.views())
+        return output.with_views(staged(staging))
 
 
-def may_be_refused(view: View) -> bool:
+def checked_first(output: Output) -> Staging:
+    """If it does not state its length, whatever could be refused half way is done before it is sent."""
+    views = output.views()
+    doubtful = [] if output.states_its_length else list(filter(_may_be_refused, views))
+    spills, copies = spilled(doubtful)
+    made = dict(zip(doubtful, copies))
+    return Staging(spills, [made.get(view, view) for view in views])
+
+
+def _may_be_refused(view: View) -> bool:
     storages = [part.storage for part in views_under(pushed(view))]
     return (
         any(isinstance(storage, Member) for storage in storages)

@@ -162,7 +162,7 @@ class Pipe(Source):
             return system.read_some(self._held.fd, into)
 
 
-def joined(spans: Iterable[Span]) -> list[Span]:
+def coalesced(spans: Iterable[Span]) -> list[Span]:
     """In order, with those that touch made one."""
     found: list[Span] = []
     for low, high in sorted(spans):
@@ -176,7 +176,7 @@ class _Kept:
     """Spans of a stream, stored end to end."""
 
     def __init__(self, spans: Iterable[Span]) -> None:
-        self._spans = joined(spans)
+        self._spans = coalesced(spans)
         self._ends = [high for _, high in self._spans]
         self._places = list(accumulate((high - low for low, high in self._spans), initial=0))
         nbytes = self._places[-1]

@@ -66,6 +66,26 @@ def test_one_ruined_tensor_among_many_is_named_and_nothing_is_written(output, cl
     cli(f"cast m.safetensors --dtype float16 --skip w77 {output}")
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "cast a.npy --dtype float4_e2m1fn -o o.safetensors",
+        "cast a.npy --dtype float6_e2m3fn then split -n 4 --axis 1 -o {i}.safetensors",
+        "cast a.npy --dtype f16 then view --dtype int32 -T -o o.npy",
+        "cast a.npy --dtype f16 then view --dtype uint8 then stats",
+    ],
+)
+def test_a_view_that_stays_on_top_of_the_cast_is_judged_too(line, cli):
+    np.save("a.npy", np.full((64, 64), 1e-9, "f4"))
+    cli.refuses(line, "of its norm")
+
+
+def test_a_dropped_overflow_does_not_spoil_the_look_at_the_whole(cli):
+    np.save("a.npy", np.array([[1e-9, 1e-9], [1e300, 1]]))
+    cli("cast a.npy --dtype f32 then cast --dtype f16 then view --slice 0 -o o.npy")
+    holds("o.npy", np.zeros(2, "f2"))
+
+
 def test_a_pipe_gets_nothing():
     np.save("a.npy", normal(300_000) * 1e-9)
     done = shell("tensorcli cast a.npy --dtype float16 -o -")

@@ -94,6 +94,39 @@ def test_a_value_that_a_view_drops_is_never_refused(seed, no_scratch):
         holds(f"{number}.npy", kept.astype("u1"))
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float4_e2m1fn", "float6_e3m2fn"])
+@pytest.mark.parametrize("unit", [4, 4096])
+def test_columns_of_bits_are_refused_just_where_they_hold_a_ruined_value(dtype, unit, no_scratch, shrink):
+    shrink(unit)
+    rng = np.random.default_rng(0)
+    for number in range(10):
+        values, column = np.ones((9, 48), "f4"), int(rng.integers(48))
+        values[rng.integers(9), column] = 1e9
+        tensor = opened(values, f"in{number}")
+        ours, mended = (tensor.cast(dtype, lossy).view_dtype("uint8") for lossy in (False, True))
+        bits = tensor.cast(dtype).dtype.bits
+        ruined = set(range(column * bits // 8, ((column + 1) * bits - 1) // 8 + 1))
+        kept = rng.permutation(ours.shape[1])[:12].tolist()
+        views = {f"{at}": ours[:, at] for at in kept}
+        if ruined.isdisjoint(kept):
+            tc.save(views, f"{number}.safetensors")
+            expected = mended.numpy()
+            holds(f"{number}.safetensors", {f"{at}": expected[:, at] for at in kept})
+        else:
+            with pytest.raises(tc.Refusal, match="cannot hold"):
+                tc.save(views, f"{number}.safetensors")
+
+
+def test_a_refusal_under_many_reshaped_transposes_comes_at_once():
+    values = np.ones((7, 5), "f4")
+    values[3, 3] = 1e9
+    tensor = opened(values).cast("float16")
+    for _ in range(30):
+        tensor = tensor.permute().reshape((7, 5))
+    with pytest.raises(tc.Refusal, match="cannot hold"):
+        tensor.permute().numpy()
+
+
 def test_one_column_of_a_cast_reads_that_column(no_scratch, monkeypatch):
     matrix = opened(array := counting(64, 8192))
     real, read = File.read_runs, []

@@ -173,6 +173,15 @@ def test_long_arrays_in_a_series_need_spool_except_to_be_joined(piped, cli, monk
     assert len(cli.json(f"info {piped(short.getvalue() * 50)}")["tensors"]) == 50
 
 
+def test_a_faint_part_of_a_pipe_says_how_to_have_the_whole_judged(piped, cli, monkeypatch, tmp_path):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    np.save("faint.npy", np.where(A < 96, A * 1e-12, A).astype("f4"))
+    line = "cast {} --dtype f16 then view --slice :2 -o out.npy"
+    cli.refuses(line.format(piped("faint.npy")), "the values read of it", "--spool")
+    cli(line.format(piped("faint.npy") + " --spool"))
+    assert "(1000,)" in cli(f"view {piped(bytes(1000))} --raw uint8 --slice :2")
+
+
 def test_the_api_keeps_a_pipe_unless_it_is_told_to_stream(piped, monkeypatch, tmp_path):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     kept, streamed = tc.open(piped("a.npy")), tc.open(piped("a.npy"), stream=True)

@@ -55,6 +55,14 @@ def convert(bits: Array, source: DType, target: DType, lossy: bool = False) -> A
     return (_swapped(flat, target) if target.big_endian else flat).reshape(bits.shape)
 
 
+def ruined_by(bits: Array, source: DType, target: DType) -> Array:
+    """Which of a row of values a cast would refuse."""
+    values = convert(bits, source, source.little()).view(numpy_dtype(source.little()))
+    with np.errstate(all="ignore"):
+        ruined = _store_and_mend(values, np.empty(len(values), numpy_dtype(target.little())))
+    return np.zeros(len(values), bool) if ruined is None else ruined
+
+
 def numbers_of(bits: Array, dtype: DType) -> Array:
     """A C-order block, flat, and in a type that numpy computes on quickly. No value changes."""
     bits = bits.reshape(-1)

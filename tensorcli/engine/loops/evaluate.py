@@ -1,14 +1,15 @@
 """A block of a view, as a numpy array of its bits. Each kind of node has a function here that computes it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from tensorcli.engine import tuning
 from tensorcli.engine.blocks import block_bytes, item_bytes, source_orders
 from tensorcli.engine.loops import underflow
 from tensorcli.engine.loops.assign import assign, in_c_order, over
-from tensorcli.engine.loops.casting import Array, bits_of, convert
+from tensorcli.engine.loops.casting import Array, bits_of, convert, ruined_by
 from tensorcli.engine.loops.packing import regroup
 from tensorcli.engine.loops.windows import windows
 from tensorcli.engine.pages import unfilled, unzeroed
@@ -17,6 +18,8 @@ from tensorcli.graph.elementwise import Map
 from tensorcli.graph.mosaic import Mosaic
 from tensorcli.graph.node import Node, View, crop, node_seen_whole
 from tensorcli.graph.packing import Repacked
+from tensorcli.graph.ruin import Ruin, lenient, marks_of
+from tensorcli.kernel.dtypes import DTYPES
 from tensorcli.kernel.regions import box_at, boxes_between, cut, grown, whole_box
 from tensorcli.storage.extents import Extent
 from tensorcli.storage.sources import Source, slots
@@ -30,9 +33,17 @@ def read(block: View, out: Array | None = None) -> Array:
     if node_seen_whole(block):
         return _COMPUTE[type(node)](node, out)
     try:
-        return _stored(View(Extent(_ByRanges(node, Source.gap), 0, node.size), block.layout), out)
-    except Refusal:  # perhaps of a value in a gap, which the view leaves out
-        return _stored(View(Extent(_ByRanges(node, 0), 0, node.size), block.layout), out)
+        return _stored(View(by_ranges(node), block.layout), out)
+    except Refusal as refusal:
+        check_dropped(refusal, [block])
+        return read(lenient(block), out)
+
+
+def check_dropped(refusal: Refusal, blocks: Iterable[View]) -> None:
+    """Raise it again, unless it is of a value in a gap that all of those blocks leave out."""
+    marks = (read_in_c_order(marks_of(block)).reshape(-1).view(np.uint8) for block in blocks)
+    if refusal.rule != "exact-cast" or any(each.any() for each in marks):
+        raise refusal
 
 
 def read_in_c_order(block: View, out: Array | None = None) -> Array:
@@ -87,25 +98,52 @@ def _into(out: Array | None, bits: Array) -> Array:
     return out
 
 
-_COMPUTE: dict[type, Callable[[Any, Array | None], Array]] = {Mosaic: _mosaic, Map: _map, Repacked: _repacked}
+def _ruin(node: Ruin, out: Array | None) -> Array:
+    bits, marks = (read_in_c_order(view).reshape(-1) for view in node.inputs)
+    marked = marks.view(np.uint8).reshape(len(marks), -1).any(1)
+    for cast in node.casts:
+        with about(*cast.blame):
+            underflow.watch(cast, bits)
+        if cast.may_refuse:
+            marked |= ruined_by(bits, cast.source, cast.target)
+        bits = convert(bits, cast.source, cast.target, lossy=True)
+    spare_bits = -DTYPES[cast.target.name].bits % 8 if cast.target.kind == "float" else 0
+    byte = np.uint8(0xFF >> spare_bits)  # once packed, a mark must not reach its neighbour
+    return _into(out, np.repeat(marked * byte, bits.itemsize).view(bits.dtype).reshape(node.layout.shape))
+
+
+_COMPUTE: dict[type, Callable[[Any, Array | None], Array]] = {
+    Mosaic: _mosaic,
+    Map: _map,
+    Repacked: _repacked,
+    Ruin: _ruin,
+}
+
+
+def by_ranges(node: Node) -> Extent:
+    """The node as if it had been written out, for a view that could not be pushed through it."""
+    return Extent(_ByRanges(node), 0, node.size)
 
 
 class _ByRanges(Source):
-    """A node as if it had been written out, for a view that could not be pushed through it."""
-
-    def __init__(self, node: Node, gap: int) -> None:
-        self.node, self.gap, self.name, self.size = node, gap, node.label, node.size
+    def __init__(self, node: Node) -> None:
+        self.node, self.gap, self.name, self.size = node, tuning.COMPUTED_GAP, node.label, node.size
 
     def read_runs(self, offsets: Sequence[int], length: int, into: memoryview) -> None:
         for offset, slot in zip(offsets, slots(into, len(offsets), length)):
-            made, skipped = self._around(offset, offset + length)
-            slot[:] = made.view(np.uint8)[offset - skipped :][:length].data
+            for at in range(0, length, tuning.BLOCK):
+                place = slot[at : at + tuning.BLOCK]
+                made, skipped = self._around(offset + at, offset + at + len(place))
+                place[:] = made.reshape(-1).view(np.uint8)[offset + at - skipped :][: len(place)].data
 
     def _around(self, low: int, high: int) -> tuple[Array, int]:
+        """Its elements from before `low` to after `high`, and the bytes before those."""
         node = self.node
+        part, skipped = node.around(low, high)
         if not node.by_boxes:
-            part, skipped = node.around(low, high)
             return _COMPUTE[type(node)](part.storage, None), skipped
+        if part.nbytes <= high - low + self.gap:
+            return read_in_c_order(part), skipped
         bits = bits_of(node.layout.dtype.bits // 8)
         start, stop = low // bits.itemsize, -(-high // bits.itemsize)
         made, at = unfilled((stop - start,), bits), 0

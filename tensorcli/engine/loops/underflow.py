@@ -9,7 +9,6 @@ seen, the rest cannot change the verdict and is not looked at. For most tensors,
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache
 from threading import Lock
@@ -46,6 +45,7 @@ class Ledger:
     def __init__(self, counts: Mapping[Cast, int], read_again: ReadAgain) -> None:
         """The casts are from one kind of float to another."""
         self.to_come = {cast: count for cast, count in counts.items() if _narrows(cast.source, cast.target)}
+        self._counts = counts
         self._sums: dict[Cast, tuple[float, float]] = {}
         self._read_again, self._lock = read_again, Lock()
 
@@ -80,32 +80,35 @@ class Ledger:
                 self.to_come[cast], self._sums[cast] = to_come, (norm, lost)
                 return
             self.to_come.pop(cast, None)
-        self._judge(cast, norm, lost)
+        self._judge(cast, norm, lost, seen_all=True)
 
     def close(self) -> None:
         """Some values never came, as when a tensor is shown abbreviated."""
-        for cast in list(self._sums):
-            self._add(cast, self.to_come[cast], 0.0, 0.0)
+        for cast, (norm, lost) in list(self._sums.items()):
+            self._judge(cast, norm, lost, seen_all=False)
 
-    def _judge(self, cast: Cast, norm: float, lost: float) -> None:
+    def _judge(self, cast: Cast, norm: float, lost: float, seen_all: bool) -> None:
         """A faint part of a sound tensor passes, as it would have if the cast had been written first."""
         if _is_safe(norm, lost, 0):
             return
         if (blocks := self._read_again(cast.whole)) is not None:
             whole = Ledger({cast: cast.whole.layout.numel}, lambda _: None)
-            with suppress(Refusal):
-                for block in blocks:
-                    whole.watch(cast, block)
-                    if not whole.to_come:
-                        return
+            for block in blocks:
+                whole.watch(cast, block)  # it refuses, if the whole is ruined too
+                if not whole.to_come:
+                    break
+            return
         target, share = cast.target, float(np.sqrt(lost / norm))
+        partly = self._counts[cast] < cast.whole.layout.numel or not seen_all
+        values, whose = ("the values read of it", "their") if partly else ("its values", "its")
         with about(*cast.blame):
             raise Refusal(
                 "underflow",
-                f"its values are too small for {target.name}, whose smallest is {float(_step(target)):.2g}: "
-                f"rounding would lose {share:.0%} of its norm",
+                f"{values} are too small for {target.name}, whose smallest is {float(_step(target)):.2g}: "
+                f"rounding would lose {share:.0%} of {whose} norm",
                 "bfloat16 has the range of float32" * (target.name == "float16"),
                 lost=share,
+                partly=partly,
             )
 
 

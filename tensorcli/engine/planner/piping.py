@@ -73,7 +73,7 @@ def _rises(layout: Layout) -> bool:
 class Reach(dict[Pipe, int]):
     """How far each pipe has been read."""
 
-    def streams(self, turn: Turn) -> bool:
+    def can_stream(self, turn: Turn) -> bool:
         spans = spans_in_pipes(turn.views)
         one_each = len(dict(spans)) == len(spans)
         return turn.forward and one_each and all(low >= self.get(pipe, 0) for pipe, (low, _) in spans)
@@ -87,7 +87,7 @@ def must_keep(turns: Iterable[Turn]) -> Kept:
     kept: Kept = defaultdict(list)
     reached = Reach()
     for turn in turns:
-        streams = reached.streams(turn)
+        streams = reached.can_stream(turn)
         for pipe, span in spans_in_pipes(turn.views):
             kept[pipe] += [] if streams else [span]
         reached.go_past(turn)

@@ -22,9 +22,10 @@ from tensorcli.engine.planner.spilling import for_random_reads
 from tensorcli.engine.planner.sweeping import sweeps_among
 from tensorcli.engine.reads import row_bytes
 from tensorcli.engine.routes.inflate import Inflation
+from tensorcli.engine.routes.sweep import Sweep
 from tensorcli.engine.routes.tile import Tiles
 from tensorcli.engine.routes.unbroken import Ranges, is_range
-from tensorcli.graph.node import Node, View
+from tensorcli.graph.node import Node, View, node_seen_whole
 from tensorcli.kernel.regions import cut, whole_box
 from tensorcli.storage.extents import Extent
 from tensorcli.storage.members import Member
@@ -76,9 +77,9 @@ def _as_a_row(move: Move) -> Move:
 
 def _shortest_row(views: Sequence[View]) -> int:
     """Rows of this many bytes are sliced out in Python. For a few rows, that beats importing numpy."""
-    stored = (view.layout for view in views if not isinstance(view.storage, Node))
+    strided = (view.layout for view in views if not node_seen_whole(view))
     return (
-        1 if sum(layout.nbytes // row_bytes(layout) for layout in stored) <= tuning.FEW_ROWS else tuning.ROW
+        1 if sum(layout.nbytes // row_bytes(layout) for layout in strided) <= tuning.FEW_ROWS else tuning.ROW
     )
 
 
@@ -89,8 +90,7 @@ def _through_pipes(moves: list[Move], shortest_row: int) -> tuple[piping.Kept, l
     later = [move for move in moves if piping.start_in_pipe([move.view]) < 0]
     sweeps, apart = sweeps_among([m for m in moves if piping.start_in_pipe([m.view]) >= 0], shortest_row)
     turns: list[tuple[Task, piping.Turn]] = [
-        (sweep, piping.Turn([move.view for move in sweep.moves], all(s.stride > 0 for s in sweep.strips)))
-        for sweep in sweeps
+        (sweep, piping.Turn([move.view for move in sweep.moves], _goes_forward(sweep))) for sweep in sweeps
     ]
     for move in apart:
         turns.append(
@@ -99,13 +99,17 @@ def _through_pipes(moves: list[Move], shortest_row: int) -> tuple[piping.Kept, l
     turns.sort(key=lambda pair: piping.start_in_pipe(pair[1].views))
     streaming, reached = [], piping.Reach()
     for task, turn in turns:
-        if reached.streams(turn):
+        if reached.can_stream(turn):
             reached.go_past(turn)
             streaming.append(task)
         else:
             later += task.moves
     kept = piping.must_keep([piping.Turn([move.view for move in later], forward=False)])
     return {pipe: kept[pipe] for pipe in (*reached, *kept)}, streaming, later
+
+
+def _goes_forward(sweep: Sweep) -> bool:
+    return all(isinstance(strip.storage, Extent) and strip.stride > 0 for strip in sweep.strips)
 
 
 def _in_this_process(
@@ -143,7 +147,7 @@ def _lies_close(view: View, many: bool) -> bool:
     """Whether a sweep would save it nothing. A stored view is worth numpy's import only among many."""
     storage = view.storage
     if isinstance(storage, Node):
-        return all(map(is_range, storage.inputs))
+        return node_seen_whole(view) is not None and all(map(is_range, storage.inputs))
     local = isinstance(storage, Extent) and isinstance(storage.source, LocalSource)
     return many and local and storage.size <= min(8 * view.nbytes, tuning.SHORT_READ)
 

@@ -1,14 +1,14 @@
 """What has to be written to scratch space before it can be read. A spill's bytes are a view's, in C order."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tensorcli.engine import tuning
-from tensorcli.engine.blocks import bytes_read, reads_in_order
+from tensorcli.engine.blocks import bytes_read, bytes_read_for, reads_in_order
 from tensorcli.engine.moves import Move, Target, crc_checked, moves_of
 from tensorcli.graph.node import Node, View, bytes_of, leaves, with_leaves
-from tensorcli.graph.pushdown import terminals
+from tensorcli.graph.pushdown import terminals, with_terminals
 from tensorcli.kernel.layout import Layout, dense
 from tensorcli.storage.extents import Extent, Storage
 from tensorcli.storage.members import Member
@@ -53,23 +53,31 @@ def for_streaming(view: View) -> Staging:
 
 def for_reading_one_by_one(views: Sequence[View]) -> Staging:
     """What they share, and each would read again: a member, or the rows that they are columns of."""
+    broken = [view for view in views if view.nbytes and not view.unbroken]
+    members = _sharing(crc_checked(leaf) for view in broken for leaf in leaves(view))
+    columns = _sharing(part for view in broken for part in terminals(view))
+    return _standing_in(
+        views,
+        [s for s, parts in members.items() if isinstance(s, Member) and not all(p.whole for p in parts)],
+        [
+            part
+            for s, parts in columns.items()
+            if isinstance(s, Extent | Node) and _crowd(s, parts)
+            for part in parts
+        ],
+    )
+
+
+def _sharing(views: Iterable[View]) -> dict[Storage, list[View]]:
     users: dict[Storage, list[View]] = defaultdict(list)
     for view in views:
-        for leaf in () if view.unbroken or not view.nbytes else map(crc_checked, leaves(view)):
-            users[leaf.storage].append(leaf)
-    shared = {storage: parts for storage, parts in users.items() if len(parts) > 1}
-    members = [
-        storage
-        for storage, parts in shared.items()
-        if isinstance(storage, Member) and not all(p.whole for p in parts)
-    ]
-    crowded = [parts for storage, parts in shared.items() if isinstance(storage, Extent) and _crowd(parts)]
-    return _standing_in(views, members, [part for parts in crowded for part in parts])
+        users[view.storage].append(view)
+    return {storage: parts for storage, parts in users.items() if len(parts) > 1}
 
 
-def _crowd(parts: Sequence[View]) -> bool:
+def _crowd(storage: Extent | Node, parts: Sequence[View]) -> bool:
     """Whether reading them apart costs far more than one sweep, and writing and reading what that gives."""
-    swept = parts[0].storage.size + 2 * sum(part.nbytes for part in parts)
+    swept = bytes_read_for(storage, storage.size) + 2 * sum(part.nbytes for part in parts)
     return sum(map(bytes_read, parts)) > 3 * swept + tuning.JOB
 
 
@@ -85,7 +93,7 @@ def _transposed_beneath(view: View) -> Iterator[View]:
 
 
 def _standing_in(views: Sequence[View], storages: Collection[Storage], parts: Sequence[View]) -> Staging:
-    """With scratch space in place of those whole storages, and of those stored views."""
+    """With scratch space in place of those whole storages, and of those parts of the views."""
     if not storages and not parts:
         return Staging((), views)
     distinct: dict[_Key, View] = {(part.storage, part.layout): part for part in parts}
@@ -93,10 +101,12 @@ def _standing_in(views: Sequence[View], storages: Collection[Storage], parts: Se
     for_part = dict(zip(distinct, copies))
     for_storage = {storage: copy.storage for storage, copy in zip(storages, copies[len(distinct) :])}
 
-    def stand_in(leaf: View) -> View:
-        if copy := for_part.get((leaf.storage, leaf.layout)):
+    def stand_in(part: View) -> View:
+        if copy := for_part.get((part.storage, part.layout)):
             return copy
-        storage = for_storage.get(crc_checked(leaf).storage)
-        return leaf if storage is None else View(storage, leaf.layout)
+        storage = for_storage.get(crc_checked(part).storage)
+        return part if storage is None else View(storage, part.layout)
 
-    return Staging(spills, [with_leaves(view, stand_in) if view.nbytes else view for view in views])
+    if any(isinstance(part.storage, Node) for part in parts):
+        views = [with_terminals(view, stand_in) if view.nbytes else view for view in views]
+    return Staging(spills, with_leaves(views, stand_in))

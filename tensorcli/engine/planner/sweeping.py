@@ -5,14 +5,14 @@ from collections.abc import Iterable, Sequence
 from math import prod
 
 from tensorcli.engine import tuning
-from tensorcli.engine.blocks import block_bytes
+from tensorcli.engine.blocks import block_bytes, gap_of
 from tensorcli.engine.moves import Move
+from tensorcli.engine.planner.piping import spans_in_pipes
 from tensorcli.engine.reads import padded, plan_reads
 from tensorcli.engine.routes.sweep import Strip, Sweep, first_row, outer_axis
-from tensorcli.graph.node import View
+from tensorcli.graph.node import Node, View
 from tensorcli.graph.pushdown import terminals
-from tensorcli.storage.extents import Extent
-from tensorcli.storage.pipes import Pipe
+from tensorcli.storage.extents import Extent, Storage
 
 
 def sweeps_among(moves: Iterable[Move], shortest_row: int) -> tuple[list[Sweep], list[Move]]:
@@ -30,11 +30,11 @@ def sweeps_among(moves: Iterable[Move], shortest_row: int) -> tuple[list[Sweep],
 def _outer_steps(view: View) -> object:
     """Equal for views that go through the same storages in step. None for one that cannot be swept."""
     parts, axis = terminals(view), outer_axis(view)
-    strides: dict[Extent, int] = {}
+    strides: dict[Storage, int] = {}
     for part in parts:
         row, storage = first_row(part.layout), part.storage
         if (
-            not isinstance(storage, Extent)
+            not isinstance(storage, Extent | Node)
             or row.size == 1
             or (row.axis, row.size) != (axis, view.shape[axis])
         ):
@@ -62,7 +62,7 @@ def _sweeps(moves: Sequence[Move], shortest_row: int) -> list[Sweep]:
         return []  # rows this long are read apart at no cost, even from a disk
     # Each of very many parts would get a short write from every band. Fewer at a time get longer ones.
     short_writes = len(moves) * tuning.SHORT_WRITE > tuning.TILE and width * size > tuning.TILE
-    read_once = any(isinstance(strip.extent.source, Pipe) for strip in strips)
+    read_once = bool(spans_in_pipes([first]))
     if width > tuning.TILE or (short_writes and width >= tuning.SHORT_READ // 3 and not read_once):
         middle = len(moves) // 2
         halves = (
@@ -81,11 +81,11 @@ def _sweeps(moves: Sequence[Move], shortest_row: int) -> list[Sweep]:
 
 def _strip(parts: Sequence[View]) -> Strip | None:
     """None if a row of theirs reaches into the next, or most of the strip would be read for nothing."""
-    extent, rows = parts[0].storage, [first_row(part.layout) for part in parts]
-    assert isinstance(extent, Extent)
+    storage, rows = parts[0].storage, [first_row(part.layout) for part in parts]
+    assert isinstance(storage, Extent | Node)
     low = min([part.layout.offset + row.low for part, row in zip(parts, rows)])
     width = max([part.layout.offset + row.high for part, row in zip(parts, rows)]) - low
-    stride, bits, gap = rows[0].stride, parts[0].dtype.bits, extent.source.gap
+    stride, bits, gap = rows[0].stride, parts[0].dtype.bits, gap_of(storage)
     shapes = Counter([row.layout for row in rows])
     read_apart = sum(plan_reads(row, gap).nbytes * count for row, count in shapes.items())
     if any(row.dtype.bits != bits for row in shapes) or abs(stride) < width:
@@ -93,5 +93,5 @@ def _strip(parts: Sequence[View]) -> Strip | None:
     if read_apart * 2 < width and width - read_apart > gap:
         return None
     return Strip(
-        extent, low, width, stride, stride if 0 <= stride - width <= gap else padded(width, bits // 8)
+        storage, low, width, stride, stride if 0 <= stride - width <= gap else padded(width, bits // 8)
     )

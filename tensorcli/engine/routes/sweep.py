@@ -10,11 +10,13 @@ from itertools import groupby
 from typing import NamedTuple
 
 from tensorcli.engine import tuning
+from tensorcli.engine.blocks import bytes_read_for
 from tensorcli.engine.loops.windows import has_rows_of, rows
 from tensorcli.engine.moves import Move, Writer
 from tensorcli.engine.reads import addresses, rows_of
-from tensorcli.graph.node import View, crop, with_leaves
-from tensorcli.graph.pushdown import terminals
+from tensorcli.errors import Refusal
+from tensorcli.graph.node import Node, View, crop
+from tensorcli.graph.pushdown import terminals, with_terminals
 from tensorcli.kernel.dtypes import DType
 from tensorcli.kernel.layout import Layout, Shape, dense
 from tensorcli.kernel.regions import Box, boxed, memory_order, whole_box
@@ -44,7 +46,7 @@ def _row_of(dtype: DType, shape: Shape, strides: Shape) -> Row:
     axis = next((axis for axis in memory_order(shape, strides) if shape[axis] > 1), None)
     if axis is None:
         return Row(0, 1, 0, row, *row.span())
-    row = boxed(row, _band(shape, axis, 1))
+    row = boxed(row, _band(shape, axis, range(1)))
     return Row(axis, shape[axis], strides[axis] * dtype.bits // 8, row, *row.span())
 
 
@@ -52,21 +54,21 @@ def outer_axis(view: View) -> int:
     return first_row(terminals(view)[0].layout).axis
 
 
-def _band(shape: Shape, axis: int, count: int) -> Box:
-    return whole_box((*shape[:axis], count, *shape[axis + 1 :]))
+def _band(shape: Shape, axis: int, band: range) -> Box:
+    return (*whole_box(shape[:axis]), slice(band.start, band.stop), *whole_box(shape[axis + 1 :]))
 
 
 class Strip(NamedTuple):
     """What is read of one storage, for each index of the outer axis."""
 
-    extent: Extent
+    storage: Extent | Node
     low: int  # where that starts, for the first index
     width: int
     stride: int
     pitch: int  # from one index to the next, in the window
 
     def runs(self, band: range) -> tuple[Sequence[int], int]:
-        first = self.extent.start + self.low + band.start * self.stride
+        first = self.low + band.start * self.stride
         if self.pitch == self.stride:
             return (first,), (len(band) - 1) * self.pitch + self.width
         return addresses(first, (len(band),), (self.stride,)), self.width
@@ -79,22 +81,44 @@ class Sweep(NamedTuple):
     shortest_row: int  # rows of this many bytes are sliced out in Python
 
     def bytes_read(self) -> int:
-        runs = (strip.runs(band) for strip in self.strips for band in self.bands)
-        return sum(len(offsets) * length for offsets, length in runs)
+        return sum(
+            bytes_read_for(strip.storage, sum(len(at) * length for at, length in map(strip.runs, self.bands)))
+            for strip in self.strips
+        )
 
     def run(self) -> None:
         """Bands of one length lie alike in the windows, so the views of those are made once."""
         buffers = [blank(len(self.bands[0]) * strip.pitch) for strip in self.strips]
         for count, alike in groupby(self.bands, len):
             windows = [Memory(buffer[: count * strip.pitch]) for strip, buffer in zip(self.strips, buffers)]
-            by_storage: _Windows = {s.extent: (s, Extent(w, 0, w.size)) for s, w in zip(self.strips, windows)}
+            by_storage: _Windows = {
+                s.storage: (s, Extent(w, 0, w.size)) for s, w in zip(self.strips, windows)
+            }
             shares = [(move, _in_windows(move.view, count, by_storage)) for move in self.moves]
             servers = [_server(stack, self.shortest_row) for stack in _stacks(shares)]
             for band in alike:
                 for strip, window in zip(self.strips, windows):
-                    strip.extent.source.read_runs(*strip.runs(band), window.data)
+                    self._fill(window, strip, band)
                 for serve in servers:
                     serve(band.start)
+
+    def _fill(self, window: Memory, strip: Strip, band: range) -> None:
+        storage, (offsets, length) = strip.storage, strip.runs(band)
+        if isinstance(storage, Extent):
+            storage.source.read_runs([storage.start + at for at in offsets], length, window.data)
+            return
+        from tensorcli.engine.loops.evaluate import by_ranges, check_dropped
+        from tensorcli.graph.ruin import lenient
+
+        try:
+            by_ranges(storage).source.read_runs(offsets, length, window.data)
+        except Refusal as refusal:
+            check_dropped(
+                refusal, (crop(view, _band(view.shape, outer_axis(view), band)) for view, *_ in self.moves)
+            )
+            node = lenient(storage.view()).storage
+            assert isinstance(node, Node)
+            by_ranges(node).source.read_runs(offsets, length, window.data)
 
 
 _Windows = dict[Storage, tuple[Strip, Extent]]
@@ -110,7 +134,7 @@ def _in_windows(view: View, count: int, windows: _Windows) -> View:
         strides = (*strides[:axis], strip.pitch * 8 // dtype.bits, *strides[axis + 1 :])
         return View(window, Layout(dtype, shape, strides, offset - strip.low))
 
-    return with_leaves(crop(view, _band(view.shape, axis, count)), in_its_window)
+    return with_terminals(crop(view, _band(view.shape, axis, range(count))), in_its_window)
 
 
 def _stacks(shares: Sequence[_Share]) -> Iterator[list[_Share]]:
