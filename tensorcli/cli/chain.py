@@ -13,6 +13,7 @@ from tensorcli.cli.stage import Line, Report, Rows, Stage
 from tensorcli.errors import DamagedFile, Refusal, TensorError, about
 from tensorcli.graph.bundle import Bundle
 from tensorcli.graph.mosaic import as_if_written
+from tensorcli.graph.outcome import marked
 from tensorcli.graph.tensor import tensor_of
 from tensorcli.render.console import say
 from tensorcli.storage.pipes import Pipe
@@ -46,14 +47,14 @@ def run_chain(chain: Sequence[Parsed]) -> int:
         with _explaining(stage, stages):
             result = _run(parsed.run, stage, made[-1]) if made else parsed.run(stage)
         if isinstance(result, int):
-            _note_unread_pipes(stages)
+            for path in _unread_pipes(stages) if not stage.printing.quiet else ():
+                say(f"{path}: only the pipe's first array was looked at; --spool reads any others", "note")
             return result
         made.append(result)
     from tensorcli.cli.results import finish
 
     with _explaining(stages[-1], stages):
         finish(made, stages)
-    _note_unread_pipes(stages)
     return 0
 
 
@@ -79,8 +80,7 @@ def _stages(chain: Sequence[Parsed]) -> list[Stage]:
                     "put them in the stage that does",
                 )
     check_stdin_once(name for parsed, own in zip(chain, names) for name in (*own, parsed.inputs.files_from))
-    as_stored = any(parsed.writing and parsed.writing.as_stored for parsed in chain)
-    writing = (chain[-1].writing or Writing())._replace(as_stored=as_stored)
+    writing = chain[-1].writing or Writing()
     printing = chain[-1].printing._replace(quiet=any(parsed.printing.quiet for parsed in chain))
     destination = None
     if chain[-1].writing is not None:
@@ -100,6 +100,7 @@ def _stages(chain: Sequence[Parsed]) -> list[Stage]:
             destination,
             sum(map(len, names)),
             ends_in_tables=chain[-1].writing is not None and (destination is None or writing.dry_run),
+            as_stored=bool(parsed.writing and parsed.writing.as_stored),
             is_last=parsed is chain[-1],
             is_last_of_its_kind=all(later.name != parsed.name for later in chain[at + 1 :]),
         )
@@ -125,7 +126,7 @@ def _run(run: Run, stage: Stage, before: Sequence[Report]) -> list[Report] | int
     for report in before:
         for bundle in report.bundles:
             part = bundle.origin.part
-            by_part[part and part.number].append(bundle.with_tensors(bundle.tensors, bundle.aliases))
+            by_part[part and part.number].append(_handed_to(stage, bundle))
     by_input: dict[object, list[Report]] = defaultdict(list)
     for given in by_part.values():
         result = _as_after_a_file(run, stage._replace(given=given))
@@ -134,6 +135,11 @@ def _run(run: Run, stage: Stage, before: Sequence[Report]) -> list[Report] | int
         for report in result:
             by_input[report.bundles[0].origin.opened[0]].append(report)
     return [_of_all_parts(reports) for reports in by_input.values()]
+
+
+def _handed_to(stage: Stage, result: Bundle) -> Bundle:
+    given = marked(result, ()).with_tensors(result.tensors, result.aliases)
+    return given.amended(origin=given.origin._replace(as_stored=stage.as_stored))
 
 
 def _as_after_a_file(run: Run, stage: Stage) -> list[Report] | int:
@@ -177,16 +183,16 @@ def _explaining(stage: Stage, stages: Sequence[Stage]) -> Iterator[None]:
         file = (error.file or "").partition(": member ")[0]
         owners = (each for each, b in opened if of_a_file and any(s.name == file for s in b.origin.sources))
         error.stage = error.stage or next(owners, stage).label
+        if error.cause.startswith("no tensor matches") and any(_unread_pipes(stages)):
+            error.hint += "; if the pipe holds more arrays, --spool finds them"
         add_hint(error, among_others=any(b.origin.path == file and len(b.tensors) > 1 for _, b in opened))
         raise
 
 
-def _note_unread_pipes(stages: Sequence[Stage]) -> None:
+def _unread_pipes(stages: Sequence[Stage]) -> Iterator[str]:
+    """Those of .npy, in which more arrays may follow."""
     for stage in stages:
         for origin in (bundle.origin for bundles in stage.opened.values() for bundle in bundles):
             unread = any(isinstance(source, Pipe) and not source.finished for source in origin.sources)
-            if unread and origin.format == "npy" and not stage.printing.quiet:
-                say(
-                    f"{origin.path}: only the pipe's first array was looked at; --spool reads any others",
-                    "note",
-                )
+            if unread and origin.format == "npy":
+                yield origin.path

@@ -55,13 +55,14 @@ class Stage(NamedTuple):
     destination: Destination | None
     sources_in_all: int
     ends_in_tables: bool
-    # And these are its place in the chain.
+    # And these are its own again.
+    as_stored: bool
     is_last: bool
     is_last_of_its_kind: bool
     given: Sequence[Bundle] = ()  # by the stage before
 
     def options(self) -> OpenOptions:
-        return open_options(self.inputs)._replace(as_stored=self.writing.as_stored)
+        return open_options(self.inputs)._replace(as_stored=self.as_stored)
 
     def open_source(self, name: str, how: OpenOptions) -> list[Bundle]:
         return open_source(name, how, alone=self.sources_in_all == 1)

@@ -29,6 +29,8 @@ class Origin(NamedTuple):
     narrowed_by: str = ""
     # The inputs, just as they were opened. What became of their tensors tells how a config must change.
     opened: "tuple[Bundle, ...]" = ()
+    # What earlier operations gave, oldest first. A config follows them one by one.
+    earlier: "tuple[Bundle, ...]" = ()
     cast_to: DType | None = None
     as_stored: bool = False  # a quantised weight and its scales are taken for unrelated tensors
     # The folder that was named, if one was. For a pipeline that is its root, and this is one component.

@@ -1,6 +1,7 @@
 """What an operation gives: a bundle, and which of its tensors the operation was about.
 
-Those marks are the operation's own. Whatever is made of the outcome is a plain bundle again.
+Those marks are the operation's own. Whatever is made of the outcome is a plain bundle again, which has the
+outcome in its history.
 """
 
 from collections.abc import Collection, Mapping
@@ -22,6 +23,10 @@ class Outcome(Bundle):
         super().__init__(bundle.tensors, bundle.metadata, bundle.aliases, bundle.origin, bundle.notes)
         set_field(self, "shown", shown)
         set_field(self, "picked", picked)
+
+    def with_tensors(self, tensors: Mapping[str, Tensor], aliases: Mapping[str, str]) -> Bundle:
+        origin = self.origin._replace(earlier=(*self.origin.earlier, self))
+        return Bundle(tensors, self.metadata, aliases, origin, self.notes)
 
     def amended(self, **changes: Any) -> "Outcome":
         return Outcome(super().amended(**changes), self.shown, self.picked)

@@ -16,14 +16,17 @@ from tensorcli.text import counted, listed, shortened, tuple_text
 _RECOMPUTED = r"(.*\.)?(position_ids|token_type_ids|inv_freq|attn\.bias|masked_bias|num_batches_tracked)"
 
 
-def follow_structure(revision: Revision, before: Bundle | None, after: Bundle, borrowed: bool) -> None:
-    """`before` is the weights that the config was written for. If it is `borrowed`, they are no input."""
+def is_a_part(bundle: Bundle) -> bool:
+    return bundle.origin.part is not None or bundle.origin.narrowed_by == "--part"
+
+
+def follow_structure(revision: Revision, before: Bundle | None, after: Bundle, is_joined: bool) -> None:
+    """`before` is the weights that the config is true to. `is_joined`: more inputs have come since."""
     config = revision.config
     if not config.document and not config.fault:
         return
     # The parts of a split keep the whole model's config, and are joined again under it.
-    is_part = after.origin.part is not None or after.origin.narrowed_by == "--part"
-    is_joined = len(after.origin.opened) > 1 and not borrowed
+    is_part = is_a_part(after) and not (before is not None and is_a_part(before))
     if config.fault and after.origin.cast_to:
         raise config.fault
     if before is not None and unmoved(before.tensors, after.tensors):
@@ -58,8 +61,6 @@ def follow_structure(revision: Revision, before: Bundle | None, after: Bundle, b
     lost = [name for name in lost if config.names_architecture or name in in_layers]
     if error := _loss(revision, lost) or _new_shape(revision, {} if is_joined else resized):
         revision.dispute(error, overruled=bool(revision.settings))
-    elif not revision.settings:
-        _remark_on_new_names(revision, heirs)
 
 
 def _check_same_model(revision: Revision, before: Bundle, after: Bundle) -> None:
@@ -124,13 +125,20 @@ def _new_shape(revision: Revision, resized: Resized) -> TensorError | None:
     return None
 
 
-def _remark_on_new_names(revision: Revision, heirs: Heirs) -> None:
+def remark_on_new_names(revision: Revision, before: Bundle, after: Bundle) -> None:
     """No config lists its tensors' names, and a rename is as often what mends a model as what breaks one."""
+    if (
+        revision.settings
+        or not revision.config.names_architecture
+        or before.tensors.keys() >= after.tensors.keys()
+    ):
+        return
+    heirs = heirs_of(before.tensors, after.tensors)
     known = {re.sub("[0-9]+", "", name) for name in heirs}
     new = dict.fromkeys(
         h for name, hs in heirs.items() for h in hs if h != name and re.sub("[0-9]+", "", h) not in known
     )
-    if new and revision.config.names_architecture:
+    if new:
         revision.remarks.append(
             f"{counted(len(new), 'tensor')} ({listed(new, 1)}) will load only if the architecture in "
             f"{CONFIG} knows the new names; --config can name another"

@@ -103,6 +103,26 @@ class Revision:
         if new != old and not self.is_set(key):
             self.followed[key] = new
 
+    def next_step(self) -> "Revision":
+        """One that starts where this one ends. `take` makes it a part of this one."""
+        document = self.config.document
+        for key, value in self.followed.items():
+            document = _with_value(document, key, value, key)
+        return Revision(
+            self.config._replace(document=document), {dotted(k): v for k, v in self.settings.items()}
+        )
+
+    def take(self, step: "Revision") -> None:
+        self.followed |= step.followed
+        self.remarks += [remark for remark in step.remarks if remark not in self.remarks]
+        if step.decoder_layers is not None:
+            was = self.decoder_layers
+            self.decoder_layers = {
+                new: old if was is None else was[old]
+                for new, old in step.decoder_layers.items()
+                if was is None or old in was
+            }
+
     def document(self) -> Json:
         document = self.config.document
         for key, value in (self.followed | self.settings).items():

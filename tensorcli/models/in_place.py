@@ -60,7 +60,10 @@ def _upkeep(folder: LocalFolder, entry: str, changed: dict[str, Bundle], wishes:
     if files:
         check_only_index(stored, folder)
     before = as_bundle(stored, folder)
-    after = as_bundle(now, folder).amended(origin=bundles[0].origin._replace(opened=(before,)))
+    earlier = bundles[0].origin.earlier if len(stored.shards) == 1 else ()  # or it is of one shard alone
+    after = as_bundle(now, folder).amended(
+        origin=bundles[0].origin._replace(opened=(before,), earlier=earlier)
+    )
     if not after.origin.as_stored:
         units = Units(before).by_weight.values()
         for bundle in bundles:

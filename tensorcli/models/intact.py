@@ -21,7 +21,7 @@ def intact(bundles: Sequence[Bundle]) -> Iterator[Bundle]:
 
 
 def _with_whole_units(bundle: Bundle) -> Bundle:
-    for stored in bundle.origin.opened:
+    for stored in _last_known_whole(bundle):
         if not (units := Units(stored)).by_weight or (
             stored.aliases == bundle.aliases and unmoved(stored.tensors, bundle.tensors)
         ):
@@ -35,6 +35,16 @@ def _with_whole_units(bundle: Bundle) -> Bundle:
         if metadata != bundle.metadata:
             bundle = bundle.amended(metadata=metadata)
     return bundle
+
+
+def _last_known_whole(bundle: Bundle) -> Sequence[Bundle]:
+    """Its inputs. But what a stage did with --as-stored was meant, so its result counts as an input."""
+    opened = bundle.origin.opened
+    for state in reversed(bundle.origin.earlier):
+        if state.origin.as_stored:
+            meant = state.amended(origin=state.origin._replace(as_stored=False))
+            return [meant, *(each for each in opened if each not in state.origin.opened)]
+    return opened
 
 
 def _check(unit: Unit, heirs: Heirs, now: Units, picked: bool) -> None:

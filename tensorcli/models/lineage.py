@@ -1,12 +1,12 @@
 """What became of each stored tensor. Where bytes are read from tells that, after any operation."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from tensorcli.graph.bundle import Bundle
-from tensorcli.graph.node import leaves
+from tensorcli.graph.node import Node, View, views_under
 from tensorcli.graph.tensor import Tensor
-from tensorcli.storage.extents import place_of
+from tensorcli.storage.extents import Storage, place_of
 
 Heirs = dict[str, list[str]]
 
@@ -15,8 +15,14 @@ def unmoved(before: Mapping[str, Tensor], after: Mapping[str, Tensor]) -> bool:
     """Whether each tensor is its own heir, and there are no others. That is usual, and quick to tell."""
     return before == after or (
         before.keys() == after.keys()
-        and all(leaves(tensor)[0].storage is before[name].storage for name, tensor in after.items())
+        and all(_starts_in(tensor, before[name].storage) for name, tensor in after.items())
     )
+
+
+def _starts_in(view: View, storage: Storage) -> bool:
+    while view.storage is not storage and isinstance(view.storage, Node):
+        view = view.storage.inputs[0]
+    return view.storage is storage
 
 
 def heirs_of(before: Mapping[str, Tensor], after: Mapping[str, Tensor]) -> Heirs:
@@ -25,7 +31,7 @@ def heirs_of(before: Mapping[str, Tensor], after: Mapping[str, Tensor]) -> Heirs
     known, kept, foreign = set(places.values()), set(), set()
     moved: dict[object, list[str]] = defaultdict(list)
     for name, tensor in after.items():
-        made_of = {place_of(leaf.storage) for leaf in leaves(tensor)} & known
+        made_of = {place_of(view.storage) for view in views_under(tensor)} & known
         if not made_of:
             foreign.add(name)
         elif places.get(name) in made_of:
@@ -36,6 +42,18 @@ def heirs_of(before: Mapping[str, Tensor], after: Mapping[str, Tensor]) -> Heirs
         name: [name] if name in kept or name in foreign else moved.get(place, [])
         for name, place in places.items()
     }
+
+
+def regroups(before: Mapping[str, Tensor], after: Mapping[str, Tensor]) -> bool:
+    """Whether any tensors were cut apart or joined."""
+    if Counter(t.shape for t in before.values()) == Counter(t.shape for t in after.values()):
+        return False
+    heirs = heirs_of(before, after)
+    parents = Counter(heir for successors in heirs.values() for heir in successors)
+    joins = (after[heir].storage for heir in parents if heir not in before or after[heir] is not before[heir])
+    return any(len(successors) > 1 for successors in heirs.values()) or any(
+        isinstance(node, Node) and len(node.inputs) > 1 for node in joins
+    )
 
 
 def as_opened(bundle: Bundle) -> dict[str, Tensor]:

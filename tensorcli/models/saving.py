@@ -9,14 +9,13 @@ from tensorcli.errors import TensorError, about
 from tensorcli.formats.base import Sharding
 from tensorcli.formats.checkpoint.names import is_shard
 from tensorcli.graph.bundle import Bundle
-from tensorcli.models.agreement import follow_structure
+from tensorcli.models import history
 from tensorcli.models.config import CONFIG, Config, Json, Revision, entries, read_config
 from tensorcli.models.folder import Model, is_marked, model_in, model_of
 from tensorcli.models.generation import GENERATION, generation_revision
 from tensorcli.models.lineage import as_opened
 from tensorcli.models.links import check_not_private
 from tensorcli.models.loose_shards import check_all_shards
-from tensorcli.models.precision import follow_dtype
 from tensorcli.models.sharding import sharding_for
 from tensorcli.models.side_files import SideFiles, side_files
 from tensorcli.storage.locations import LocalFolder, locate
@@ -73,12 +72,13 @@ def _follow(revision: Revision, bundle: Bundle, model: Model, in_place: bool, bo
     before = model.weights
     if before is None and is_shard(model.file):
         before = Bundle(as_opened(bundle))
-    follow_structure(revision, before, bundle, borrowed)
     other = model.loaded_instead if in_place and not borrowed else None
+    states = [bundle] if borrowed else history.states_of(bundle, model)
+    bundle = history.follow(revision, before, states, borrowed, dtypes=not other)
     if other and revision.followed:
         cause = f"{CONFIG} would have to change ({revision.summary()}), but it is also that of {other}"
         raise TensorError(cause, "write to a new folder with -o FOLDER/, or add --no-side-files")
-    return bundle if other else follow_dtype(revision, None if borrowed else before, bundle)
+    return bundle
 
 
 class Saver:

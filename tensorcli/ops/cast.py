@@ -35,7 +35,8 @@ def cast(
         for name in (name for name in names if name not in left):
             context.tensor, blame = name, (bundle.origin.path, name, stage)
             results[name] = tensor_of(elementwise.cast(bundle[name], dtype, lossy, blame))
-    result = updated(bundle, results, pick).amended(origin=bundle.origin._replace(cast_to=dtype))
+    result = updated(bundle, results, pick)
+    result = result.amended(origin=result.origin._replace(cast_to=dtype))
     for why, group in spared.items():
         result = result.amended(
             note=f"left {counted(len(group), 'tensor')} {why}: {listed(group)}" if group else ""

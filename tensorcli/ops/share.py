@@ -83,8 +83,9 @@ def ties_named(bundle: Bundle, new: str, old: str) -> dict[str, str]:
 
 def tie(bundle: Bundle, new: str, old: str, keep_shape: bool = False, discard: bool = False) -> Bundle:
     """Make `new` use the bytes of `old`: share_data for a new name, share_buffer for one that exists."""
+    origin = bundle.with_tensors({}, {}).origin  # in its history, all these ties are one operation
     for name, source in ties_named(bundle, new, old).items():
-        bundle = _tie_with_scales(bundle, name, source, keep_shape, discard)
+        bundle = _tie_with_scales(bundle, name, source, keep_shape, discard).amended(origin=origin)
     return bundle
 
 

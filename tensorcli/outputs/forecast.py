@@ -15,6 +15,7 @@ from tensorcli.outputs.in_order import checked_first
 from tensorcli.outputs.plan import Output, Plan
 from tensorcli.outputs.write import tally
 from tensorcli.storage import system
+from tensorcli.storage.pipes import Pipe
 from tensorcli.storage.sources import File, LocalSource, Scratch
 
 
@@ -46,6 +47,7 @@ def forecast(plan: Plan) -> Forecast:
             *(_of_stream(output) for output in plan.outputs if output.stream),
             Cost(read=sum(member.stored.size for member in unchecked_members(sources))),
             Cost(spilled=sum(source.size for source in sources if isinstance(source, Scratch))),
+            Cost(spilled=sum(source.spilled for source in sources if isinstance(source, Pipe))),
         ]
     )
     written = tally(plan, cloned, [])

@@ -87,8 +87,17 @@ class Pipe(Source):
         return self
 
     @property
+    def planned(self) -> bool:
+        return self._kept is not None
+
+    @property
     def finished(self) -> bool:
         return self._finished
+
+    @property
+    def spilled(self) -> int:
+        """What it has been told to keep in scratch space."""
+        return self._kept.spilled if self._kept else 0
 
     def keep(self, spans: Iterable[Span]) -> None:
         """What will be read out of order. It can be said only once; if it never is, everything is kept."""
@@ -180,7 +189,8 @@ class _Kept:
         self._ends = [high for _, high in self._spans]
         self._places = list(accumulate((high - low for low, high in self._spans), initial=0))
         nbytes = self._places[-1]
-        self._store = Scratch() if nbytes > IN_MEMORY else Memory(bytearray(nbytes))
+        self.spilled = nbytes if nbytes > IN_MEMORY else 0
+        self._store = Scratch() if self.spilled else Memory(bytearray(nbytes))
 
     def next_after(self, offset: int) -> int:
         """The first kept byte from there on."""

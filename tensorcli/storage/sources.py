@@ -201,8 +201,14 @@ class Scratch(LocalSource):
             if self._held is None:
                 import tempfile
 
-                with about(self.place), tempfile.TemporaryFile(dir=self._folder) as file:
-                    self._held = Descriptor(os.dup(file.fileno()))
+                try:
+                    with about(self.place), tempfile.TemporaryFile(dir=self._folder) as file:
+                        self._held = Descriptor(os.dup(file.fileno()))
+                except TensorError as error:
+                    error.hint = (
+                        "this job reads some bytes out of order; set TMPDIR to a folder with room for them"
+                    )
+                    raise
             return self._held
 
     def lend(self, outlet: int, length: int, offset: int) -> int:
