@@ -1,6 +1,5 @@
 """What typer's parser forgets: the order of options, that one was typed twice, and where a stage ends."""
 
-import re
 from collections import Counter
 from copy import copy
 from typing import Any
@@ -23,7 +22,11 @@ class Parser(TyperCommand):
             if word == THEN:
                 return at
             # In -qo, only the last letter can be waiting for a value.
-            letters = [f"-{letter}" in valued for letter in word[1:]] if re.fullmatch(r"-\w+", word) else []
+            letters = (
+                [f"-{letter}" in valued for letter in word[1:]]
+                if word[:1] == "-" and word[1:].isalpha()
+                else []
+            )
             at += 2 if word in valued or (letters[-1:] == [True] and sum(letters) == 1) else 1
         return len(words)
 

@@ -1,21 +1,14 @@
-"""What a tensor's `numpy()` and `__dlpack__()` ask of the engine, which lies above this layer.
+"""A tensor's `numpy()` and `__dlpack__()` need the engine, which lies above this layer.
 
-The package's root provides it, as something to load on first use: the engine's exporter imports numpy.
+The package's root provides a module with `to_numpy` and `to_dlpack`, to load on first use: it imports numpy.
 """
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from types import ModuleType
+
+load: Callable[[], ModuleType]
 
 
-class Exporter(Protocol):
-    def to_numpy(self, view: Any) -> Any: ...
-
-    def to_dlpack(self, view: Any, options: dict[str, Any]) -> object: ...
-
-
-load: Callable[[], Exporter]
-
-
-def provide(loader: Callable[[], Exporter]) -> None:
+def provide(loader: Callable[[], ModuleType]) -> None:
     global load
     load = loader

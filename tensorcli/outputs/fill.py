@@ -5,15 +5,16 @@ import os
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from tensorcli.engine.moves import Move, Target, moves_of
+from tensorcli.engine import tuning
 from tensorcli.engine.reading import reading
-from tensorcli.engine.routes.unbroken import small_bytes
 from tensorcli.errors import TensorError, about
 from tensorcli.formats.base import Archive, Segment
 from tensorcli.graph.node import View
 from tensorcli.outputs.plan import Output, Twin
 from tensorcli.outputs.temporary import create, remove_files
 from tensorcli.storage import system
+from tensorcli.storage.extents import Extent
+from tensorcli.storage.sources import LocalSource
 
 # How a mount of an object store says that a file is written once, from its start to its end.
 _ONLY_IN_ORDER = {*system.UNSUPPORTED, errno.ESPIPE, errno.EACCES}
@@ -40,7 +41,7 @@ def fill_files(files: Sequence[tuple[Output, str]]) -> int:
 
 
 def _fill_in_any_order(files: Sequence[tuple[Output, str]]) -> int:
-    moves: list[Move] = []
+    unfilled: list[tuple[list[Segment], str, str]] = []
     with reading((view for output, _ in files for view in output.views()), recheck=False) as jobs:
         for output, path in files:
             with about(output.path):
@@ -51,32 +52,40 @@ def _fill_in_any_order(files: Sequence[tuple[Output, str]]) -> int:
                 try:
                     if isinstance(contents, list) and not _written_at_once(contents, fd):
                         _write_headers(contents, fd)
-                        moves += moves_of(placed(contents), Target(output.path, path))
+                        unfilled.append((contents, output.path, path))
                 finally:
                     os.close(fd)
-        if archives := [(output, path) for output, path in files if isinstance(output.contents, Archive)]:
+        archives = [(output, path) for output, path in files if isinstance(output.contents, Archive)]
+        if not (unfilled or archives or jobs):
+            return 0
+        from tensorcli.engine.copy import copy
+        from tensorcli.engine.moves import Target, moves_of
+
+        moves = [
+            move
+            for segments, name, path in unfilled
+            for move in moves_of(placed(segments), Target(name, path))
+        ]
+        if archives:
             from tensorcli.outputs.in_order import archive_jobs
 
             jobs[:0] = archive_jobs(archives, [move.view for move in moves])
-        if not moves and not jobs:
-            return 0
-        from tensorcli.engine.copy import copy
-
         return copy(moves, jobs)
 
 
 def _written_at_once(segments: list[Segment], fd: int) -> bool:
-    """A header and one small tensor need no more than one call."""
-    first, last = segments[0], segments[-1]
-    if (
-        len(segments) == 2
-        and isinstance(first, bytes)
-        and isinstance(last, View)
-        and (data := small_bytes(last))
-    ):
-        system.write_at(fd, [first, data], 0)
-        return True
-    return False
+    """A header, and at most one small tensor, need no more than one call, and no engine."""
+    data: list[bytes] = []
+    for segment in segments if len(segments) <= 2 else ():
+        if isinstance(segment, bytes):
+            data.append(segment)
+        elif segment.unbroken and segment.nbytes < tuning.WORTH_A_THREAD:
+            extent = segment.storage
+            if isinstance(extent, Extent) and isinstance(extent.source, LocalSource):
+                data.append(extent.source.read(extent.start + segment.layout.offset, segment.nbytes))
+    if len(data) == len(segments):
+        system.write_at(fd, data, 0)
+    return len(data) == len(segments)
 
 
 def _with_offsets(segments: list[Segment]) -> Iterator[tuple[Segment, int]]:

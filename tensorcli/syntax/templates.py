@@ -10,7 +10,7 @@ from tensorcli.text import shortened
 
 _FIELD = re.compile(r"\{\{|\}\}|\{([A-Za-z_][A-Za-z0-9_]*)(?::([^{}]*))?\}|\{[^{}]*\}|[{}]")
 # What stands for something in a glob, in sed or in Python's re, and would be written here as it is.
-_FOREIGN = re.compile(r"[*?]|\\[0-9]|\\g<|\$[0-9]")
+_FOREIGN = r"[*?]|\\[0-9]|\\g<|\$[0-9]"
 
 
 class Part(NamedTuple):
@@ -78,12 +78,17 @@ def _stands_for_nothing(text: str, template: str, values: Mapping[str, object]) 
     return TensorError(cause, "; ".join(hints))
 
 
+@lru_cache(maxsize=64)
+def _foreign_marks(template: str) -> list[str]:
+    return re.findall(_FOREIGN, template)
+
+
 def tensor_name(template: str, old: str, values: Mapping[str, str | Part]) -> str:
     """`fill`, for a new name of the tensor `old`. A wildcard is text only if that name had it too."""
     if not template:
         raise TensorError(f"the new name of '{old}' is empty")
     name = fill(template, values)
-    for mark in _FOREIGN.findall(template):
+    for mark in _foreign_marks(template):
         if mark not in old:
             raise _stands_for_nothing(mark, template, values)
     return name

@@ -25,14 +25,6 @@ def _range_of(view: View) -> tuple[LocalSource, int]:
     return extent.source, extent.start + view.layout.offset
 
 
-def small_bytes(view: View) -> bytes | None:
-    """Its bytes, if they are so few that planning a copy would take longer than reading them."""
-    if view.nbytes < tuning.WORTH_A_THREAD and view.unbroken and is_range(view):
-        source, start = _range_of(view)
-        return source.read(start, view.nbytes)
-    return None
-
-
 def not_cloned(moves: Sequence[Move], clone: Clone) -> tuple[list[Move], list[tuple[int, int]]]:
     """Offer `clone` the whole disk blocks that line up. Returns what is left, and the spans that it took."""
     left, taken = [], []
