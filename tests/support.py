@@ -169,6 +169,18 @@ def random_index(rng, shape):
     return (*items, ...)
 
 
+def random_view(rng, step, tensor, array):
+    """One "slice", "permute" or "reshape" of both."""
+    if step == "slice":
+        index = random_index(rng, array.shape)
+        return tensor[index], array[index]
+    if step == "permute":
+        axes = rng.permutation(array.ndim).tolist()
+        return tensor.permute(axes), array.transpose(axes)
+    shape = random_shape_of(rng, array.size)
+    return tensor.reshape(shape), array.reshape(shape)
+
+
 def random_shape_of(rng, count):
     shape = []
     while count > 1 and len(shape) < 4:

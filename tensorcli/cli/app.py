@@ -88,23 +88,21 @@ def _flattened(name: str, command: Callable[..., list[Report] | int]) -> Callabl
     A command's first parameter is its stage, which has the groups that all commands share.
     """
     signature = inspect.signature(command)
-    own = [(parameter.name, parameter) for parameter in signature.parameters.values()][1:]
-    shared = {"writing": Writing} if signature.return_annotation is not int else {}
-    groups: dict[str, Any] = {"inputs": Inputs}
-    groups |= {key: p.annotation for key, p in own if hasattr(p.annotation, "_field_defaults")}
-    groups |= {**shared, "printing": Printing}
-    parameters = [inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)]
-    for key, parameter in [("inputs", None), *own, *((key, None) for key in (*shared, "printing"))]:
-        if parameter and key not in groups:
-            parameters.append(parameter.replace(kind=parameter.KEYWORD_ONLY))
-            continue
-        for field, annotation in groups[key].__annotations__.items():
-            default = groups[key]._field_defaults[field]
-            parameters.append(
-                inspect.Parameter(
-                    field, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
-                )
-            )
+    _, *own = signature.parameters.values()
+    kinds: dict[str, Any] = {"inputs": Inputs, **{parameter.name: parameter.annotation for parameter in own}}
+    kinds |= {"writing": Writing} if signature.return_annotation is not int else {}
+    kinds |= {"printing": Printing}
+    groups = {key: kind for key, kind in kinds.items() if hasattr(kind, "_field_defaults")}
+    option = partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
+    parameters = [option("context", annotation=typer.Context)]
+    for key, kind in kinds.items():
+        if key in groups:
+            fields = kind.__annotations__.items()
+            parameters += [
+                option(field, default=kind._field_defaults[field], annotation=a) for field, a in fields
+            ]
+        else:
+            parameters.append(option(key, default=signature.parameters[key].default, annotation=kind))
 
     def call(context: typer.Context, **values: Any) -> Parsed:
         filled = {key: group(*map(values.pop, group._fields)) for key, group in groups.items()}

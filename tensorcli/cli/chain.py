@@ -62,23 +62,13 @@ def _stages(chain: Sequence[Parsed]) -> list[Stage]:
     """Whatever is wrong with the line itself is refused before anything is opened."""
     labels = [label_of(at, parsed.name) if chain[1:] else None for at, parsed in enumerate(chain)]
     check_stdin_once(name for p in chain for name in (*(p.inputs.sources or ()), p.inputs.files_from))
-    names = []
+    names: list[list[str]] = []
     for parsed, label in zip(chain, labels):
         with about(None, None, label):
             if parsed is not chain[-1]:
                 _check_can_lead(parsed)
-            names.append(source_names(parsed.inputs))
-            if not names[0]:
-                raise TensorError("there is no SOURCE", "name a file, a checkpoint folder, or - for stdin")
-            if not names[-1] and (parsed.inputs.raw, parsed.inputs.offset, parsed.inputs.spool) != (
-                None,
-                None,
-                False,
-            ):
-                raise TensorError(
-                    "--raw, --offset and --spool say how a SOURCE is read, and this stage names none",
-                    "put them in the stage that does",
-                )
+            names.append(_own_sources(parsed.inputs, is_first=not names))
+    # Once more, since a list of sources may name it too.
     check_stdin_once(name for parsed, own in zip(chain, names) for name in (*own, parsed.inputs.files_from))
     writing = chain[-1].writing or Writing()
     printing = chain[-1].printing._replace(quiet=any(parsed.printing.quiet for parsed in chain))
@@ -106,6 +96,16 @@ def _stages(chain: Sequence[Parsed]) -> list[Stage]:
         )
         for at, (parsed, label, own) in enumerate(zip(chain, labels, names))
     ]
+
+
+def _own_sources(inputs: Inputs, is_first: bool) -> list[str]:
+    names = source_names(inputs)
+    if is_first and not names:
+        raise TensorError("there is no SOURCE", "name a file, a checkpoint folder, or - for stdin")
+    if not names and (inputs.raw or inputs.offset or inputs.spool):
+        cause = "--raw, --offset and --spool say how a SOURCE is read, and this stage names none"
+        raise TensorError(cause, "put them in the stage that does")
+    return names
 
 
 def _check_can_lead(parsed: Parsed) -> None:

@@ -77,7 +77,7 @@ def keep_pipes(views: Iterable[View]) -> None:
         pipe.keep([(0, pipe.size)])
 
 
-def _float_casts(views: Sequence[View]) -> Mapping[Cast, int]:
+def _float_casts(views: Sequence[View]) -> dict[Cast, int]:
     """The casts among floats that may not lose values, and how many values each will be given."""
     counts: dict[Cast, int] = {}
     for view in views:

@@ -8,7 +8,14 @@ import pytest
 
 import tensorcli as tc
 from tensorcli.storage import members, sources, system
-from tests.support import EVERY_ROUTE, counting, fingerprint, holds, noise, random_index, random_shape_of
+from tests.support import (
+    EVERY_ROUTE,
+    counting,
+    fingerprint,
+    holds,
+    noise,
+    random_view,
+)
 
 DTYPES = ["uint8", "float16", ">f4", "float64", "complex128", "S3", [("a", "u1"), ("b", "<f4")]]
 
@@ -28,15 +35,8 @@ def random_source(rng, number):
 
 def random_step(rng, tensor, array):
     step = rng.choice(["slice", "slice", "permute", "permute", "reshape", "concat", "swap"])
-    if step == "slice":
-        index = random_index(rng, array.shape)
-        return tensor[index], array[index]
-    if step == "permute":
-        axes = rng.permutation(array.ndim).tolist()
-        return tensor.permute(axes), array.transpose(axes)
-    if step == "reshape":
-        shape = random_shape_of(rng, array.size)
-        return tensor.reshape(shape), array.reshape(shape)
+    if step in ("slice", "permute", "reshape"):
+        return random_view(rng, step, tensor, array)
     if step == "swap" and array.dtype.kind in "fc":
         swapped = array.dtype.newbyteorder()
         return tensor.cast(swapped.str), array.astype(swapped)

@@ -7,7 +7,15 @@ import tensorcli as tc
 from tensorcli.graph.node import leaves
 from tensorcli.graph.pushdown import in_sequence, pushed
 from tensorcli.storage.sources import File
-from tests.support import counting, dtype_named, fingerprint, holds, random_index, random_shape_of
+from tests.support import (
+    counting,
+    dtype_named,
+    fingerprint,
+    holds,
+    random_index,
+    random_shape_of,
+    random_view,
+)
 
 
 def opened(array, name="a"):
@@ -22,12 +30,6 @@ def no_scratch(monkeypatch):
 
 def random_step(rng, tensor, array):
     step = rng.choice(["slice", "permute", "reshape", "join", "join", "cast", "bits", "strides"])
-    if step == "slice":
-        index = random_index(rng, array.shape)
-        return tensor[index], array[index]
-    if step == "permute":
-        axes = rng.permutation(array.ndim).tolist()
-        return tensor.permute(axes), array.transpose(axes)
     if step == "cast":
         dtype = rng.choice(["uint8", "int16", "int32", "float64"])
         limited = np.nan_to_num(array.astype("f8")).round()
@@ -36,9 +38,8 @@ def random_step(rng, tensor, array):
                 limited, np.iinfo(dtype).min, np.iinfo(dtype).max
             ).astype(dtype)
         return tensor.cast(dtype, lossy=True), array.astype(dtype)
-    if step == "reshape" or not array.ndim or not array.size:
-        shape = random_shape_of(rng, array.size)
-        return tensor.reshape(shape), array.reshape(shape)
+    if step in ("slice", "permute", "reshape") or not array.ndim or not array.size:
+        return random_view(rng, step, tensor, array)
     if step == "join":
         axis = int(rng.integers(array.ndim))
         picks = [

@@ -83,6 +83,13 @@ def test_a_split_streams(axis, piped, cli):
         holds(f"{i}.npy", part)
 
 
+def test_a_split_of_long_rows_streams(piped, cli, monkeypatch):
+    monkeypatch.setattr("tensorcli.engine.tuning.LONG_WRITE", 100)
+    np.save("wide.npy", wide := counting(9, 160))
+    cli(f"split {piped('wide.npy')} -n 2 --axis 1 -o {{i}}.npy")
+    holds("1.npy", wide[:, 80:])
+
+
 def test_of_many_tensors_only_those_that_are_read_backwards_are_kept(piped, cli):
     arrays = {"z": A, "small": A[:5, :9], "a": -A, "ids": np.arange(900)}
     save_tensors("m.safetensors", arrays)

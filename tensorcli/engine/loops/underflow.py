@@ -45,7 +45,7 @@ class Ledger:
     def __init__(self, counts: Mapping[Cast, int], read_again: ReadAgain) -> None:
         """The casts are from one kind of float to another."""
         self.to_come = {cast: count for cast, count in counts.items() if _narrows(cast.source, cast.target)}
-        self._counts = counts
+        self._cut = {cast for cast, count in self.to_come.items() if count < cast.whole.layout.numel}
         self._sums: dict[Cast, tuple[float, float]] = {}
         self._read_again, self._lock = read_again, Lock()
 
@@ -99,7 +99,7 @@ class Ledger:
                     break
             return
         target, share = cast.target, float(np.sqrt(lost / norm))
-        partly = self._counts[cast] < cast.whole.layout.numel or not seen_all
+        partly = cast in self._cut or not seen_all
         values, whose = ("the values read of it", "their") if partly else ("its values", "its")
         with about(*cast.blame):
             raise Refusal(

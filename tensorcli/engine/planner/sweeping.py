@@ -53,30 +53,37 @@ def _sweeps(moves: Sequence[Move], shortest_row: int) -> list[Sweep]:
     sharing = sum(map(len, by_storage.values()))
     if len(strips) < len(by_storage) or sharing == len(strips):
         return []
-    first, width, pitch = moves[0].view, sum(s.width for s in strips), sum(s.pitch for s in strips)
-    axis, size = outer_axis(first), first.shape[outer_axis(first)]
-    if (
-        sum(part.nbytes for parts in by_storage.values() for part in parts)
-        >= 2 * tuning.LONG_WRITE * sharing * size
-    ):
+    view = moves[0].view
+    size, width = view.shape[outer_axis(view)], sum(strip.width for strip in strips)
+    row = sum(part.nbytes for parts in by_storage.values() for part in parts) // (sharing * size)
+    may_read_twice = not spans_in_pipes([view])
+    if may_read_twice and row >= 2 * tuning.LONG_WRITE:
         return []  # rows this long are read apart at no cost, even from a disk
     # Each of very many parts would get a short write from every band. Fewer at a time get longer ones.
     short_writes = len(moves) * tuning.SHORT_WRITE > tuning.TILE and width * size > tuning.TILE
-    read_once = bool(spans_in_pipes([first]))
-    if width > tuning.TILE or (short_writes and width >= tuning.SHORT_READ // 3 and not read_once):
-        middle = len(moves) // 2
-        halves = (
-            [_sweeps(half, shortest_row) for half in (moves[:middle], moves[middle:])] if middle else [[]]
-        )
-        return halves[0] + halves[1] if all(halves) else []
-    budget = min(max(block_bytes(first), len(moves) * tuning.LONG_WRITE), tuning.TILE)
+    if width > tuning.TILE or (may_read_twice and short_writes and width >= tuning.SHORT_READ // 3):
+        return _in_halves(moves, shortest_row)
+    bands = _bands(moves, sum(strip.pitch for strip in strips))
+    return [Sweep(moves, strips, bands, shortest_row)] if bands else []
+
+
+def _in_halves(moves: Sequence[Move], shortest_row: int) -> list[Sweep]:
+    if not (middle := len(moves) // 2):
+        return []
+    first, second = _sweeps(moves[:middle], shortest_row), _sweeps(moves[middle:], shortest_row)
+    return first + second if first and second else []
+
+
+def _bands(moves: Sequence[Move], pitch: int) -> list[range]:
+    """There are none for transposed views, if a band would trade short reads for even shorter writes."""
+    view = moves[0].view
+    axis, size = outer_axis(view), view.shape[outer_axis(view)]
+    budget = tuning.TILE if axis else min(max(block_bytes(view), len(moves) * tuning.LONG_WRITE), tuning.TILE)
     widest = max(pitch, *(move.view.nbytes // size for move in moves))  # a cast may outgrow the windows
-    count = min(max(1, (tuning.TILE if axis else budget) // widest), size)
-    if axis and count * prod(first.shape[axis + 1 :]) < first.layout.numel // size:
-        return []  # transposed parts: a band would trade short reads for even shorter writes
-    return [
-        Sweep(moves, strips, [range(at, min(at + count, size)) for at in range(0, size, count)], shortest_row)
-    ]
+    count = min(max(1, budget // widest), size)
+    if axis and count * prod(view.shape[axis + 1 :]) < view.layout.numel // size:
+        return []
+    return [range(at, min(at + count, size)) for at in range(0, size, count)]
 
 
 def _strip(parts: Sequence[View]) -> Strip | None:
