@@ -21,8 +21,8 @@ def test_a_signal_that_another_thread_takes_ends_a_wait(on_workers):
     sat_out, started = [], time.monotonic()
     before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
     try:
-        threading.Thread(target=take_it).start()
         with pytest.raises(KeyboardInterrupt):
+            threading.Thread(target=take_it).start()
             workers.spread(wait, [0, 1], 1 << 40 if on_workers else 0)
     finally:
         signal.signal(signal.SIGUSR1, before)

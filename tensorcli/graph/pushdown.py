@@ -45,6 +45,8 @@ def is_plain_cast(view: View) -> bool:
 def _left_on_top(view: View, node: Node, depth: int) -> View:
     limits.RESHAPED_JOINS.check(depth)
     layout = view.layout
+    if node_seen_whole(view):  # one that pushes no view down
+        return View(_with_pushed_inputs(node, depth), layout)
     if same_items(layout, node.layout):
         finer = refined(layout, node.layout.shape)
         if finer.shape != layout.shape and node.push(finer) is not None:
@@ -62,9 +64,13 @@ def _in_one_storage(view: View, depth: int) -> View:
     """Pushed down, and unbroken."""
     node = view.storage
     if isinstance(node, Node) and not node.by_boxes and view.whole:
-        return node.on([pushed(below, depth) for below in node.inputs]).view()
+        return _with_pushed_inputs(node, depth).view()
     view = pushed(view, depth)
     return view if view.layout.contiguous else as_if_written(view)
+
+
+def _with_pushed_inputs(node: Node, depth: int) -> Node:
+    return node.on([pushed(below, depth) for below in node.inputs])
 
 
 def terminals(view: View) -> Sequence[View]:
@@ -105,8 +111,8 @@ def _end_to_end(view: View) -> Sequence[View] | None:
         return [pushed(node.crop(box)) for box in boxes]
     if isinstance(node, Mosaic):
         return node.end_to_end()
-    (below,) = node.inputs
-    parts = _end_to_end(below)
+    below = node.inputs[0]
+    parts = _end_to_end(below) if isinstance(node, Map) else None
     if parts is None or any(part.dtype.bits != below.dtype.bits for part in parts):
         return None
     return [pushed(node.on([part]).view()) for part in parts]

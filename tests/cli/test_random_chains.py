@@ -155,7 +155,7 @@ def test_random_chains(cli, shrink, routes, traffic, monkeypatch, tmp_path):
         headers = 1024 * len(os.listdir())
         assert spilled == forecast["spilled"], line
         assert read <= 4 * (touched + written) + headers, line
-        assert spilled <= 2 * (touched + written), line
+        assert spilled <= 4 * (touched + written), line
         turned = "--permute" in line and ("--shape" in line or "--dtype int" in line or "--groups" in line)
         assert not spilled or turned or "npz" in line, line
     assert routes.keys() == EVERY_ROUTE

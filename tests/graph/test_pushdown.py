@@ -6,6 +6,8 @@ import pytest
 import tensorcli as tc
 from tensorcli.graph.node import leaves
 from tensorcli.graph.pushdown import in_sequence, pushed
+from tensorcli.graph.ruin import marks_of
+from tensorcli.graph.tensor import tensor_of
 from tensorcli.storage.sources import File
 from tests.support import (
     counting,
@@ -191,6 +193,15 @@ def test_views_of_packed_casts_and_joins(dtype, no_scratch, shrink):
     assert np.array_equal(small.cast("float32")[:, ::2].numpy(), array[:, ::2])
     tc.save({"x": joined[2:]}, "x.safetensors")
     assert np.array_equal(tc.open("x.safetensors")["x"].numpy().astype("f4"), expected[2:])
+
+
+def test_a_node_that_pushes_no_view_down_takes_any_view(shrink):
+    shrink(2)
+    array = counting(20, 30)
+    marks = tensor_of(marks_of(opened(array).cast("uint8")))
+    for number, index in enumerate([np.s_[:], np.s_[7:], np.s_[::-2, 5:9]]):
+        tc.save(marks[index], f"{number}.npy")
+        assert np.array_equal(np.load(f"{number}.npy") != 0, array[index] > 255)
 
 
 def test_nodes_and_bundles_are_frozen():
