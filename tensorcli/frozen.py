@@ -2,7 +2,7 @@
 
 from typing import Any, NoReturn
 
-set_field = object.__setattr__  # for __init__ alone
+set_field = object.__setattr__  # for __init__, and for caches
 
 
 class Frozen:

@@ -13,7 +13,6 @@ from tensorcli.cli.stage import Line, Report, Rows, Stage
 from tensorcli.errors import DamagedFile, Refusal, TensorError, about
 from tensorcli.graph.bundle import Bundle
 from tensorcli.graph.mosaic import as_if_written
-from tensorcli.graph.outcome import marked
 from tensorcli.graph.tensor import tensor_of
 from tensorcli.render.console import say
 from tensorcli.storage.pipes import Pipe
@@ -138,7 +137,7 @@ def _run(run: Run, stage: Stage, before: Sequence[Report]) -> list[Report] | int
 
 
 def _handed_to(stage: Stage, result: Bundle) -> Bundle:
-    given = marked(result, ()).with_tensors(result.tensors, result.aliases)
+    given = result.handed_on()
     return given.amended(origin=given.origin._replace(as_stored=stage.as_stored))
 
 

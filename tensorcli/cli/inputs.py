@@ -8,11 +8,8 @@ from tensorcli.cli.numbered import expanded
 from tensorcli.cli.options import Inputs, Printing
 from tensorcli.errors import TensorError, about
 from tensorcli.graph.bundle import Bundle
-from tensorcli.kernel.dtypes import parse_dtype
-from tensorcli.opening import OpenOptions, open_bundles
 from tensorcli.render import console
-from tensorcli.storage.locations import is_url, stem_of
-from tensorcli.syntax.numbers import parse_size
+from tensorcli.storage.locations import is_url
 
 LIST_HINT = "write a list without spaces, as in --shape 2,3"
 
@@ -32,19 +29,6 @@ def source_names(inputs: Inputs) -> list[str]:
 def check_stdin_once(names: Iterable[str | None]) -> None:
     if [name.partition("::")[0] for name in names if name].count("-") > 1:
         raise TensorError("stdin (-) can be read only once")
-
-
-def open_options(inputs: Inputs) -> OpenOptions:
-    raw = None if inputs.raw is None else parse_dtype(inputs.raw)
-    return OpenOptions(
-        raw, None if inputs.offset is None else parse_size(inputs.offset), stream=not inputs.spool
-    )
-
-
-def open_source(name: str, how: OpenOptions, alone: bool) -> list[Bundle]:
-    """One writer may fill named pipes in turn, so such a pipe streams only if it is the one SOURCE."""
-    unnamed = stem_of(name.partition("::")[0]) == "stdin"
-    return open_bundles(name, how if alone or unnamed or not how.stream else how._replace(stream=False))
 
 
 def by_component(bundles: Sequence[Bundle]) -> list[list[Bundle]]:

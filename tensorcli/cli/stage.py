@@ -3,15 +3,18 @@
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
-from tensorcli.cli.inputs import open_options, open_source, say_notes
+from tensorcli.cli.inputs import say_notes
 from tensorcli.cli.options import Inputs, Picking, Printing, Writing
 from tensorcli.errors import TensorError
 from tensorcli.graph.bundle import Bundle
 from tensorcli.graph.outcome import shown_in
 from tensorcli.graph.tensor import Tensor
-from tensorcli.opening import OpenOptions
+from tensorcli.kernel.dtypes import parse_dtype
+from tensorcli.opening import OpenOptions, open_bundles
 from tensorcli.ops.selection import excluding, mark_picked
 from tensorcli.outputs.destination import Destination
+from tensorcli.storage.locations import stem_of
+from tensorcli.syntax.numbers import parse_size
 
 Rows = Sequence[tuple[str, Tensor]]
 
@@ -62,10 +65,14 @@ class Stage(NamedTuple):
     given: Sequence[Bundle] = ()  # by the stage before
 
     def options(self) -> OpenOptions:
-        return open_options(self.inputs)._replace(as_stored=self.as_stored)
+        raw = None if self.inputs.raw is None else parse_dtype(self.inputs.raw)
+        offset = None if self.inputs.offset is None else parse_size(self.inputs.offset)
+        return OpenOptions(raw, offset, stream=not self.inputs.spool, as_stored=self.as_stored)
 
     def open_source(self, name: str, how: OpenOptions) -> list[Bundle]:
-        return open_source(name, how, alone=self.sources_in_all == 1)
+        """One writer may fill named pipes in turn, so such a pipe streams only if it is the one SOURCE."""
+        may_stream = self.sources_in_all == 1 or stem_of(name.partition("::")[0]) == "stdin"
+        return open_bundles(name, how if may_stream else how._replace(stream=False))
 
     def bundles(self, how: OpenOptions | None = None) -> list[Bundle]:
         """What the stage before made, and then its own SOURCEs. A pipeline counts as its components."""

@@ -110,10 +110,8 @@ def bytes_read(view: View) -> int:
     total = 0
     for part in terminals(view):
         storage, layout = part.storage, part.layout.as_bytes() if part.dtype.packed else part.layout
-        if isinstance(storage, Node):
+        if isinstance(storage, Node) or (isinstance(storage, Extent) and not layout.contiguous):
             total += bytes_read_for(storage, plan_reads(layout, gap_of(storage)).fetched)
-        elif isinstance(storage, Extent) and not layout.contiguous:
-            total += plan_reads(layout, storage.source.gap).fetched
         else:
             total += storage.stored.size if isinstance(storage, Member) else part.nbytes
     return total

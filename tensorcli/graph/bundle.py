@@ -94,6 +94,11 @@ class Bundle(Mapping[str, Tensor], Frozen):
         """Other contents, with this bundle's metadata and history."""
         return Bundle(tensors, self.metadata, aliases, self.origin, self.notes)
 
+    def handed_on(self) -> "Bundle":
+        """The same contents for the next operation, with this bundle as the last of their earlier states."""
+        origin = self.origin._replace(earlier=(*self.origin.earlier, self))
+        return Bundle(self.tensors, self.metadata, self.aliases, origin, self.notes)
+
     def amended(
         self, *, metadata: Mapping[str, str] | None = None, note: str = "", origin: Origin | None = None
     ) -> "Bundle":

@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 from math import prod
 
 from tensorcli.frozen import set_field
-from tensorcli.graph.node import Node, Placed, View, crop, retyped
+from tensorcli.graph.node import Node, Placed, View, crop, in_bytes, retyped
 from tensorcli.kernel.compose import Course, composed, courses, following, same_items
 from tensorcli.kernel.dtypes import DType
 from tensorcli.kernel.layout import Layout, Shape, c_strides, dense
@@ -95,7 +95,7 @@ def assembled(dtype: DType, shape: Shape, boxes: Sequence[Placed]) -> View:
 
 def as_if_written(view: View) -> View:
     """The same values, in C order, in a storage of their own."""
-    below = View(view.storage, view.layout.as_bytes()) if view.dtype.packed else view
+    below = in_bytes(view) if view.dtype.packed else view
     node = Mosaic(dense(below.dtype, below.shape), [((0,) * len(below.shape), below)])
     return View(node, dense(view.dtype, view.shape))
 
@@ -112,7 +112,7 @@ def joined(parts: Sequence[View], axis: int) -> View:
     edges = list(accumulate((part.shape[axis] for part in parts), initial=0))
     layout = dense(dtype, (*shape[:axis], edges[-1], *shape[axis + 1 :]))
     if dtype.packed and layout.nbytes:  # the engine moves whole bytes
-        rows, flat = prod(shape[:axis]), [View(part.storage, part.layout.as_bytes()) for part in parts]
+        rows, flat = prod(shape[:axis]), map(in_bytes, parts)
         in_rows = [view_of(part, dense(part.dtype, (rows, part.nbytes // rows))) for part in flat]
         return View(joined(in_rows, 1).storage, layout)
     before, after = (0,) * axis, (0,) * (len(shape) - axis - 1)

@@ -115,6 +115,11 @@ def retyped(view: View, dtype: DType) -> View:
     return view if view.layout.dtype == dtype else View(view.storage, view.layout._replace(dtype=dtype))
 
 
+def in_bytes(view: View) -> View:
+    """The same bytes in the same order, as elements of one byte each."""
+    return View(view.storage, view.layout.as_bytes())
+
+
 def crop(view: View, box: Box) -> View:
     if box_shape(box) == view.layout.shape:
         return view

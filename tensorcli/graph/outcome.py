@@ -25,8 +25,7 @@ class Outcome(Bundle):
         set_field(self, "picked", picked)
 
     def with_tensors(self, tensors: Mapping[str, Tensor], aliases: Mapping[str, str]) -> Bundle:
-        origin = self.origin._replace(earlier=(*self.origin.earlier, self))
-        return Bundle(tensors, self.metadata, aliases, origin, self.notes)
+        return self.handed_on().with_tensors(tensors, aliases)
 
     def amended(self, **changes: Any) -> "Outcome":
         return Outcome(super().amended(**changes), self.shown, self.picked)

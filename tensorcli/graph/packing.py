@@ -5,7 +5,7 @@ from math import lcm
 
 from tensorcli.frozen import set_field
 from tensorcli.graph.mosaic import view_of
-from tensorcli.graph.node import Node, View, crop
+from tensorcli.graph.node import Node, View, crop, in_bytes
 from tensorcli.kernel.dtypes import UINT8, DType
 from tensorcli.kernel.layout import dense
 
@@ -51,7 +51,7 @@ def unpacked(view: View) -> View:
     if isinstance(node, Repacked) and node.from_bits == dtype.bits and not inside_a_value:
         # Just packed, so the values are to be had from before that.
         return view_of(node.inputs[0], view.layout._replace(dtype=layout.dtype, offset=start))
-    return View(Repacked(_as_a_row(View(node, view.layout.as_bytes())), 8, dtype.bits), layout)
+    return View(Repacked(_as_a_row(in_bytes(view)), 8, dtype.bits), layout)
 
 
 def packed(view: View, dtype: DType) -> View:

@@ -11,7 +11,7 @@ from operator import add
 from tensorcli import limits
 from tensorcli.graph.elementwise import Cast, Map
 from tensorcli.graph.mosaic import Mosaic, as_if_written, assembled, view_of
-from tensorcli.graph.node import Node, Placed, View, node_seen_whole
+from tensorcli.graph.node import Node, Placed, View, in_bytes, node_seen_whole
 from tensorcli.kernel.compose import refined, same_items
 from tensorcli.kernel.layout import Shape, dense
 from tensorcli.kernel.regions import boxes_between
@@ -89,7 +89,7 @@ def with_terminals(view: View, replace: Callable[[View], View]) -> View:
 def in_sequence(view: View) -> Iterator[View]:
     """Pushed views whose bytes, one after another, are its bytes. They may have any shape and dtype."""
     if view.layout.dtype.packed:
-        view = View(view.storage, view.layout.as_bytes())
+        view = in_bytes(view)
     waiting = [pushed(view)] if view.nbytes else []
     while waiting:
         view = waiting.pop()

@@ -5,7 +5,7 @@ from operator import mul
 from typing import NamedTuple
 
 from tensorcli.kernel.layout import Layout, Shape, c_strides
-from tensorcli.kernel.regions import Box, unravel
+from tensorcli.kernel.regions import Box, unravel, whole_box
 
 
 class Course(NamedTuple):
@@ -57,18 +57,13 @@ def courses(outer: Layout, shape: Shape) -> list[Course] | None:
     start = outer.offset * 8 // outer.dtype.bits
     first = unravel(start, shape)
     nexts = [unravel(start + step, shape) if n > 1 else first for n, step in zip(outer.shape, outer.strides)]
-    found = []
+    found, box = [], whole_box(outer.shape)
     for axis, size in enumerate(shape):
-        steps = tuple([index[axis] - first[axis] for index in nexts])
-        least = most = first[axis]
-        for count, step in zip(outer.shape, steps):
-            if step < 0:
-                least += (count - 1) * step
-            else:
-                most += (count - 1) * step
+        course = Course(first[axis], tuple([index[axis] - first[axis] for index in nexts]))
+        least, most = course.extremes(box)
         if least < 0 or most >= size:
             return None
-        found.append(Course(first[axis], steps))
+        found.append(course)
     return found
 
 

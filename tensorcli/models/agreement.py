@@ -55,9 +55,8 @@ def follow_structure(revision: Revision, before: Bundle | None, after: Bundle, i
         section = config.document[key]
         revision.follow((key,), section, with_new_names(section, new_names(heirs, keep_dropped=True)))
     if is_joined and config.names_architecture:
-        check_vocabulary(
-            revision, after.restricted_to(resized)
-        )  # which tells if some of the parts are missing
+        # The vocabulary tells if some of the parts are missing.
+        check_vocabulary(revision, after.restricted_to(resized))
     lost = [name for name in lost if config.names_architecture or name in in_layers]
     if error := _loss(revision, lost) or _new_shape(revision, {} if is_joined else resized):
         revision.dispute(error, overruled=bool(revision.settings))

@@ -105,12 +105,8 @@ class Revision:
 
     def next_step(self) -> "Revision":
         """One that starts where this one ends. `take` makes it a part of this one."""
-        document = self.config.document
-        for key, value in self.followed.items():
-            document = _with_value(document, key, value, key)
-        return Revision(
-            self.config._replace(document=document), {dotted(k): v for k, v in self.settings.items()}
-        )
+        config = self.config._replace(document=self._document_with(self.followed))
+        return Revision(config, {dotted(key): value for key, value in self.settings.items()})
 
     def take(self, step: "Revision") -> None:
         self.followed |= step.followed
@@ -124,8 +120,11 @@ class Revision:
             }
 
     def document(self) -> Json:
+        return self._document_with(self.followed | self.settings)
+
+    def _document_with(self, values: Mapping[Key, object]) -> Json:
         document = self.config.document
-        for key, value in (self.followed | self.settings).items():
+        for key, value in values.items():
             document = _with_value(document, key, value, key)
         return document
 

@@ -17,8 +17,8 @@ def states_of(bundle: Bundle, model: Model) -> list[Bundle]:
     def inputs_from_it(state: Bundle) -> int:
         return sum(each.folder.name == model.folder.name for each in models_of(state))
 
-    earlier = bundle.origin.earlier
-    return [*(state for state in earlier if inputs_from_it(state) >= inputs_from_it(bundle) > 0), bundle]
+    in_the_end = inputs_from_it(bundle)
+    return [*(state for state in bundle.origin.earlier if inputs_from_it(state) >= in_the_end > 0), bundle]
 
 
 def follow(

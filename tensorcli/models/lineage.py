@@ -49,8 +49,8 @@ def regroups(before: Mapping[str, Tensor], after: Mapping[str, Tensor]) -> bool:
     if Counter(t.shape for t in before.values()) == Counter(t.shape for t in after.values()):
         return False
     heirs = heirs_of(before, after)
-    parents = Counter(heir for successors in heirs.values() for heir in successors)
-    joins = (after[heir].storage for heir in parents if heir not in before or after[heir] is not before[heir])
+    made = {heir for successors in heirs.values() for heir in successors}
+    joins = (after[heir].storage for heir in made if heir not in before or after[heir] is not before[heir])
     return any(len(successors) > 1 for successors in heirs.values()) or any(
         isinstance(node, Node) and len(node.inputs) > 1 for node in joins
     )

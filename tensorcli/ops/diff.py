@@ -44,9 +44,7 @@ def diff(
     pairs = _paired(a, b, pick)
     found = [_other_form(*pair, by_value=bool(tolerance)) for pair in pairs]
     alike = [(at, name, x, y) for at, (name, x, y) in enumerate(pairs) if x and y and not found[at]]
-    differences = survey(
-        lambda _, pair: _difference(*pair, tolerance=tolerance), [pair[2:] for pair in alike]
-    )
+    differences = survey(lambda _, pair: _difference(pair, tolerance), [pair[2:] for pair in alike])
     for (at, name, left, right), difference in zip(alike, differences):
         found[at] = Mismatch(name, "values", left, right, difference) if difference else None
     entries = {key: (a.metadata.get(key), b.metadata.get(key)) for key in {**a.metadata, **b.metadata}}
@@ -83,7 +81,7 @@ def _other_form(name: str, a: Tensor | None, b: Tensor | None, by_value: bool) -
     return None
 
 
-def _difference(*pair: View, tolerance: tuple[float, float] | None) -> "Difference | None":
+def _difference(pair: Sequence[View], tolerance: tuple[float, float] | None) -> "Difference | None":
     a, b = pair
     if unbroken_and_equal(a, b):
         return None

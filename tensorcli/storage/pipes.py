@@ -30,7 +30,7 @@ class Pipe(Source):
         system.widen_pipe(held.fd)
         self.name, self.size, self._held = name, sys.maxsize, held
         self._opening = bytearray()
-        self._streaming = self._finished = False
+        self._streaming = self.finished = False
         self._at = 0  # the first byte that the stream has not passed
         self._kept: _Kept | None = None
         self._lock = Lock()
@@ -79,7 +79,7 @@ class Pipe(Source):
         self._at, buffer = len(self._opening), memoryview(bytearray(_STEP))
         while self._at < self.size and (count := self._read_some(buffer)):
             self._at += count
-        self._finished = True
+        self.finished = True
         return self.ends_at(self._at)
 
     def ends_at(self, size: int) -> "Pipe":
@@ -89,10 +89,6 @@ class Pipe(Source):
     @property
     def planned(self) -> bool:
         return self._kept is not None
-
-    @property
-    def finished(self) -> bool:
-        return self._finished
 
     @property
     def spilled(self) -> int:
@@ -134,7 +130,7 @@ class Pipe(Source):
     def finish(self) -> None:
         """Read to the end, which has to be where the header said."""
         with self._lock:
-            if not self._finished:
+            if not self.finished:
                 self._pass_to(self.size)
                 if len(self._opening) > self.size or self._read_some(memoryview(bytearray(1))):
                     with about(self.name):
@@ -143,7 +139,7 @@ class Pipe(Source):
                             f"the pipe goes on after the {self.size:,} bytes that its header describes, "
                             "perhaps with more arrays",
                         )
-                self._finished = True
+                self.finished = True
 
     def _pass_to(self, offset: int) -> None:
         buffer = memoryview(bytearray(min(max(offset - self._at, 0), _STEP)))
@@ -181,6 +177,12 @@ def coalesced(spans: Iterable[Span]) -> list[Span]:
     return found
 
 
+def spilled_by(spans: Iterable[Span]) -> int:
+    """The scratch space that keeping them takes: none, if they fit in memory."""
+    nbytes = sum(high - low for low, high in coalesced(spans))
+    return nbytes if nbytes > IN_MEMORY else 0
+
+
 class _Kept:
     """Spans of a stream, stored end to end."""
 
@@ -188,9 +190,8 @@ class _Kept:
         self._spans = coalesced(spans)
         self._ends = [high for _, high in self._spans]
         self._places = list(accumulate((high - low for low, high in self._spans), initial=0))
-        nbytes = self._places[-1]
-        self.spilled = nbytes if nbytes > IN_MEMORY else 0
-        self._store = Scratch() if self.spilled else Memory(bytearray(nbytes))
+        self.spilled = spilled_by(self._spans)
+        self._store = Scratch() if self.spilled else Memory(bytearray(self._places[-1]))
 
     def next_after(self, offset: int) -> int:
         """The first kept byte from there on."""

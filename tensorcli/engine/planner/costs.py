@@ -43,10 +43,5 @@ def of_streaming(views: Sequence[View]) -> Cost:
 
 
 def _of_keeping(kept: piping.Kept) -> Cost:
-    sizes = [
-        sum(high - low for low, high in pipes.coalesced(spans))
-        for pipe, spans in kept.items()
-        if not pipe.planned
-    ]
-    on_disk = sum(size for size in sizes if size > pipes.IN_MEMORY)
+    on_disk = sum(pipes.spilled_by(spans) for pipe, spans in kept.items() if not pipe.planned)
     return Cost(on_disk, on_disk)

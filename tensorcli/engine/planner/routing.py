@@ -25,7 +25,7 @@ from tensorcli.engine.routes.inflate import Inflation
 from tensorcli.engine.routes.sweep import Sweep
 from tensorcli.engine.routes.tile import Tiles
 from tensorcli.engine.routes.unbroken import Ranges, is_range
-from tensorcli.graph.node import Node, View, node_seen_whole
+from tensorcli.graph.node import Node, View, in_bytes, node_seen_whole
 from tensorcli.kernel.regions import cut, whole_box
 from tensorcli.storage.extents import Extent
 from tensorcli.storage.members import Member
@@ -72,7 +72,7 @@ def plan_copy(moves: Sequence[Move]) -> Schedule:
 
 
 def _as_a_row(move: Move) -> Move:
-    return move._replace(view=View(move.view.storage, move.view.layout.as_bytes()))
+    return move._replace(view=in_bytes(move.view))
 
 
 def _shortest_row(views: Sequence[View]) -> int:

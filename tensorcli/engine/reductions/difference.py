@@ -43,9 +43,8 @@ def compare(a: View, b: View, tolerance: Tolerance | None = None) -> Difference:
     a, b = pushed(as_numbers(a)), pushed(as_numbers(b))
     order = c_order(a.shape) if spans_in_pipes([a, b]) else source_orders(a)[0]
     stagings = [for_ordered_reads(permuted(view, order)) for view in (a, b)]
-    (a,), (b,) = workers.spread(
-        staged, stagings, nbytes * all(s.spills for s in stagings)
-    )  # both may inflate
+    both_inflate = all(staging.spills for staging in stagings)
+    (a,), (b,) = workers.spread(staged, stagings, nbytes if both_inflate else 0)
     item = max(item_bytes(a), item_bytes(b))
     boxes = list(cut(whole_box(a.shape), covering([ordered_extents(a, item), ordered_extents(b, item)])))
 
